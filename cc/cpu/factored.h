@@ -1,0 +1,214 @@
+// Runs factored Adafactor in three passes: averages, the update's RMS, and the
+// update itself.
+#ifndef TFO_CC_CPU_FACTORED_H_
+#define TFO_CC_CPU_FACTORED_H_
+
+#include <vector>
+
+#include "cc/cpu/factored_moments.h"
+
+namespace tfo::cpu::TFO_ISA {
+
+template <class Rule, class W, class G>
+class FactoredUpdate {
+ public:
+  FactoredUpdate(const Update& update, const std::vector<Rows>& rows)
+      : update_(update),
+        rows_(rows),
+        all_rows_(update.mode == Mode::kSparse),
+        options_(OptionsOf<Rule>(update)),
+        exact_(CoefficientsOf<Rule, T>(update)),
+        coefficients_(exact_),
+        scales_(rows.size()) {
+    moments_.reserve(rows.size());
+    for (size_t i = 0; i < rows.size(); ++i) Plan(i);
+  }
+
+  void Run(ThreadPool& pool) {
+    for (Wave wave{0, 0}; wave.last < tiles_.All().last;) {
+      wave = tiles_.WaveFrom(wave.last, pool);
+      RunWave(pool, wave);
+    }
+  }
+
+ private:
+  using T = Compute<W>;
+  using Moments = FactoredMoments<Rule, T>;
+
+  int64_t Extent(int i) const {
+    return all_rows_ ? update_.variables[i].size : rows_[i].elements();
+  }
+
+  void Plan(int i) {
+    const Variable& variable = update_.variables[i];
+    const Moments& moments =
+        moments_.emplace_back(coefficients_, variable, rows_[i], all_rows_);
+    const Tiling& tiling = moments.tiling;
+    tiles_.Add(tiling.num_tiles(), tiling.tile_size());
+    bands_.Add(moments.num_unfinished_bands(),
+               kTileHeight * (tiling.strips + 1));
+    groups_.Add(moments.num_unfinished_groups(),
+                Moments::kColumnsPerGroup * (tiling.bands + 1));
+    weights_.Add(options_.multiply_by_parameter_scale ? Extent(i) : 0);
+
+    const bool has_unlisted = all_rows_ && variable.size > 0;
+    unlisted_averages_.Add(has_unlisted ? variable.size / rows_[i].row_size : 0,
+                           has_unlisted ? tiling.lines_per_row : 1);
+    const bool drifts =
+        variable.slots[Rule::kM] != nullptr || variable.weight_decay != 0;
+    unlisted_weights_.Add(has_unlisted && drifts ? variable.size : 0);
+  }
+
+  void RunWave(ThreadPool& pool, Wave wave) {
+    const auto run = [&](Chunks& chunks, Order order, auto stage) {
+      chunks.Run(pool, wave, order,
+                 [&](Chunk& chunk) { (this->*stage)(chunk); });
+    };
+    run(weights_, Order::kForward, &FactoredUpdate::MeasureWeights);
+    run(tiles_, Order::kForward, &FactoredUpdate::AddSquares);
+    run(bands_, Order::kForward, &FactoredUpdate::FinishBands);
+    run(groups_, Order::kForward, &FactoredUpdate::FinishColumnGroups);
+    run(unlisted_averages_, Order::kForward, &FactoredUpdate::AdvanceUnlisted);
+    for (int i = wave.first; i < wave.last; ++i) {
+      moments_[i].FinishMeans(unlisted_averages_.Total(i));
+    }
+    run(tiles_, Order::kBackward, &FactoredUpdate::MeasureUpdate);
+    for (int i = wave.first; i < wave.last; ++i) {
+      const Totals<double> totals{weights_.Total(i), tiles_.Total(i),
+                                  static_cast<double>(Extent(i))};
+      scales_[i] = Rule::Scale(exact_, options_, totals, false);
+    }
+    run(tiles_, Order::kForward, &FactoredUpdate::Apply);
+    run(unlisted_weights_, Order::kBackward, &FactoredUpdate::MoveUnlisted);
+  }
+
+  Streams<Rule, W, G> StreamsOf(const Chunk& chunk) const {
+    return {update_, update_.variables[chunk.variable], rows_[chunk.variable],
+            scales_[chunk.variable]};
+  }
+
+  TFO_KERNEL void MeasureWeights(Chunk& chunk) {
+    const W* weights =
+        static_cast<const W*>(update_.variables[chunk.variable].weights);
+    if (all_rows_) {
+      chunk.sums[0] =
+          SumOfSquares(weights + chunk.begin, chunk.end - chunk.begin);
+      return;
+    }
+    const auto streams = StreamsOf(chunk);
+    RunCursor cursor(rows_[chunk.variable], false, chunk.begin, chunk.end);
+    double total = 0;
+    for (cpu::Run run; cursor.Next(&run);) {
+      streams.PrefetchState(run);
+      total += SumOfSquares(weights + run.offset, run.size);
+    }
+    chunk.sums[0] = total;
+  }
+
+  TFO_KERNEL void AddSquares(Chunk& chunk) {
+    Moments& moments = moments_[chunk.variable];
+    auto streams = StreamsOf(chunk);
+    Tile tile;
+    for (int64_t i = chunk.begin; i < chunk.end; ++i) {
+      moments.tiling.Locate(i, &tile);
+      moments.AddSquares(tile, streams);
+    }
+  }
+
+  TFO_KERNEL void FinishBands(Chunk& chunk) {
+    for (int64_t i = chunk.begin; i < chunk.end; ++i) {
+      moments_[chunk.variable].FinishBand(i);
+    }
+  }
+
+  TFO_KERNEL void FinishColumnGroups(Chunk& chunk) {
+    for (int64_t i = chunk.begin; i < chunk.end; ++i) {
+      moments_[chunk.variable].FinishColumnGroup(i);
+    }
+  }
+
+  TFO_KERNEL void AdvanceUnlisted(Chunk& chunk) {
+    chunk.sums[0] =
+        moments_[chunk.variable].AdvanceUnlisted(chunk.begin, chunk.end);
+  }
+
+  // Calls body(run, streams, update) for each line, where update(lanes, i) is
+  // the unscaled update of its element i.
+  template <class Body>
+  void ForEachLine(const Chunk& chunk, Body body) const {
+    const Moments& moments = moments_[chunk.variable];
+    auto streams = StreamsOf(chunk);
+    Tile tile;
+    T row_factors[kTileHeight];
+    T column_factors[kTileWidth];
+    for (int64_t index = chunk.begin; index < chunk.end; ++index) {
+      moments.tiling.Locate(index, &tile);
+      moments.Factors(tile, row_factors, column_factors);
+      for (int64_t line = 0; line < tile.height; ++line) {
+        const cpu::Run run = tile.runs[line];
+        const T row_factor = row_factors[line];
+        streams.PrefetchGradient(run);
+        streams.MoveTo(run);
+        body(run, streams, [&](auto lanes, int64_t i) {
+          using V = decltype(lanes);
+          return Rule::FactoredUpdate(streams.At(lanes, i).Gradient(),
+                                      V(row_factor),
+                                      Load<V>(column_factors + i));
+        });
+      }
+    }
+  }
+
+  TFO_KERNEL void MeasureUpdate(Chunk& chunk) {
+    double total = 0;
+    ForEachLine(chunk, [&](const cpu::Run& run, const auto&, auto update) {
+      total += Sum<T>(run.size, [&](auto lanes, int64_t i) {
+        const auto u = update(lanes, i);
+        return u * u;
+      });
+    });
+    chunk.sums[0] = total;
+  }
+
+  TFO_KERNEL void Apply(Chunk& chunk) {
+    const auto c = coefficients_;
+    ForEachLine(chunk,
+                [&](const cpu::Run& run, const auto& streams, auto update) {
+                  streams.PrefetchState(run);
+                  ForEach<T>(run.size, [&](auto lanes, int64_t i) {
+                    const auto element = streams.At(lanes, i);
+                    Rule::Move(c.For(lanes), update(lanes, i), element);
+                  });
+                });
+  }
+
+  // Momentum and weight decay move even the rows that have no gradient.
+  TFO_KERNEL void MoveUnlisted(Chunk& chunk) {
+    const auto c = coefficients_;
+    auto streams = StreamsOf(chunk);
+    RunCursor cursor(rows_[chunk.variable], true, chunk.begin, chunk.end);
+    for (cpu::Run run; cursor.Next(&run);) {
+      if (run.listed()) continue;
+      streams.MoveTo(run);
+      ForEach<T>(run.size, [&](auto lanes, int64_t i) {
+        const auto element = streams.At(lanes, i);
+        Rule::Move(c.For(lanes), decltype(lanes)(0), element);
+      });
+    }
+  }
+
+  const Update& update_;
+  const std::vector<Rows>& rows_;
+  const bool all_rows_;
+  const typename Rule::Options options_;
+  const typename Rule::template Coefficients<double> exact_;
+  const typename Moments::Coefficients coefficients_;
+  std::vector<Moments> moments_;
+  std::vector<double> scales_;
+  Chunks weights_, tiles_, bands_, groups_;
+  Chunks unlisted_averages_, unlisted_weights_;
+};
+
+}  // namespace tfo::cpu::TFO_ISA
+
+#endif  // TFO_CC_CPU_FACTORED_H_

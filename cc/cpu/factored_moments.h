@@ -1,0 +1,221 @@
+// Adafactor's row and column averages for one variable.
+#ifndef TFO_CC_CPU_FACTORED_MOMENTS_H_
+#define TFO_CC_CPU_FACTORED_MOMENTS_H_
+
+#include <memory>
+#include <numeric>
+#include <vector>
+
+#include "cc/cpu/element.h"
+#include "cc/cpu/tiling.h"
+
+namespace tfo::cpu::TFO_ISA {
+
+// A tile that spans its lines or columns updates their averages at once.
+// Otherwise it leaves partial sums, which the Finish functions add in order.
+template <class Rule, class T>
+class FactoredMoments {
+ public:
+  using Coefficients = Constants<Rule::template Coefficients, T>;
+  static constexpr int64_t kColumnsPerGroup = 64;
+
+  FactoredMoments(const Coefficients& coefficients, const Variable& variable,
+                  const Rows& rows, bool all_rows)
+      : tiling(variable, rows),
+        c_(coefficients),
+        rows_(static_cast<T*>(variable.slots[Rule::kRow])),
+        columns_(static_cast<T*>(variable.slots[Rule::kColumn])),
+        counted_height_(all_rows ? tiling.full_height : tiling.height),
+        matrices_(counted_height_ > 0 ? tiling.matrices : 0) {
+    if (num_unfinished_bands() > 0) {
+      row_partials_.reset(new T[matrices_ * tiling.height * tiling.strips]);
+    }
+    if (num_unfinished_groups() > 0) {
+      column_partials_.reset(new T[matrices_ * tiling.bands * tiling.width]);
+    }
+    // A small matrix in a stack finds its mean in its own tile.
+    if (tiling.one_matrix || tiling.bands > 1) {
+      band_totals_.resize(matrices_ * tiling.bands);
+      row_means_.resize(matrices_);
+    }
+  }
+
+  int64_t num_unfinished_bands() const {
+    return tiling.strips == 1 ? 0 : matrices_ * tiling.bands;
+  }
+  int64_t num_unfinished_groups() const {
+    return tiling.bands == 1 ? 0 : matrices_ * groups_per_matrix();
+  }
+
+  template <class Streams>
+  void AddSquares(const Tile& tile, Streams& streams) {
+    T row_sums[kTileHeight];
+    T column_sums[kTileWidth];
+    std::fill_n(column_sums, tile.width, T(0));
+    for (int64_t line = 0; line < tile.height; ++line) {
+      streams.PrefetchGradient(tile.runs[line]);
+      __builtin_prefetch(rows_ + tile.lines[line]);
+      streams.MoveTo(tile.runs[line]);
+      row_sums[line] = Sum<T>(tile.width, [&](auto lanes, int64_t i) {
+        using V = decltype(lanes);
+        const V g = streams.At(lanes, i).Gradient();
+        Store(Load<V>(column_sums + i) + g * g, column_sums + i);
+        return g * g;
+      });
+    }
+    if (tiling.strips == 1) {
+      AdvanceRows(tile, row_sums);
+    } else {
+      std::copy_n(row_sums, tile.height, RowPartials(tile, tile.strip));
+    }
+    if (tiling.bands == 1) {
+      AdvanceColumns(tile.matrix, tile.first_column, tile.width, column_sums);
+    } else {
+      std::copy_n(column_sums, tile.width,
+                  ColumnPartials(tile.matrix, tile.band) + tile.first_column);
+    }
+  }
+
+  void FinishBand(int64_t band) {
+    Tile tile;
+    tiling.Locate(band * tiling.strips, &tile);
+    T sums[kTileHeight];
+    AddPartials(RowPartials(tile, 0), tiling.strips, matrices_ * tiling.height,
+                tile.height, sums);
+    AdvanceRows(tile, sums);
+  }
+
+  void FinishColumnGroup(int64_t group) {
+    const int64_t matrix = group / groups_per_matrix();
+    const int64_t first = group % groups_per_matrix() * kColumnsPerGroup;
+    const int64_t width = std::min(kColumnsPerGroup, tiling.width - first);
+    T sums[kColumnsPerGroup];
+    AddPartials(ColumnPartials(matrix, 0) + first, tiling.bands, tiling.width,
+                width, sums);
+    AdvanceColumns(matrix, first, width, sums);
+  }
+
+  // Gives the unlisted ones of table rows [begin, end) a zero gradient, and
+  // returns the sum of their row averages.
+  double AdvanceUnlisted(int64_t begin, int64_t end) {
+    if (!tiling.one_matrix) {
+      const int64_t matrices = tiling.lines_per_row / tiling.full_height;
+      Decay(columns_, matrices * tiling.width, begin, end);
+    }
+    return Decay(rows_, tiling.lines_per_row, begin, end);
+  }
+
+  void FinishMeans(double unlisted_total) {
+    for (size_t matrix = 0; matrix < row_means_.size(); ++matrix) {
+      const double* totals = band_totals_.data() + matrix * tiling.bands;
+      const double rest = tiling.one_matrix ? unlisted_total : 0;
+      row_means_[matrix] =
+          std::accumulate(totals, totals + tiling.bands, rest) /
+          counted_height_;
+    }
+  }
+
+  void Factors(const Tile& tile, T* row_factors, T* column_factors) const {
+    for (int64_t i = 0; i < tile.height; ++i) {
+      row_factors[i] = rows_[tile.lines[i]];
+    }
+    const T mean =
+        row_means_.empty()
+            ? std::accumulate(row_factors, row_factors + tile.height, 0.0) /
+                  tile.height
+            : row_means_[tile.matrix];
+    ForEach<T>(tile.height, [&](auto lanes, int64_t i) {
+      using V = decltype(lanes);
+      Store(Rule::RowFactor(c_.For(lanes), Load<V>(row_factors + i), V(mean)),
+            row_factors + i);
+    });
+    const T* columns = Columns(tile.matrix) + tile.first_column;
+    ForEach<T>(tile.width, [&](auto lanes, int64_t i) {
+      using V = decltype(lanes);
+      Store(Rule::ColumnFactor(c_.For(lanes), Load<V>(columns + i)),
+            column_factors + i);
+    });
+  }
+
+  const Tiling tiling;
+
+ private:
+  int64_t groups_per_matrix() const {
+    return CeilDiv(tiling.width, kColumnsPerGroup);
+  }
+  T* Columns(int64_t matrix) const {
+    return columns_ + tiling.StoredMatrix(matrix) * tiling.width;
+  }
+  T* RowPartials(const Tile& tile, int64_t strip) const {
+    return row_partials_.get() + strip * matrices_ * tiling.height +
+           tile.first_line;
+  }
+  T* ColumnPartials(int64_t matrix, int64_t band) const {
+    return column_partials_.get() +
+           (matrix * tiling.bands + band) * tiling.width;
+  }
+
+  static void AddPartials(const T* partials, int64_t count, int64_t stride,
+                          int64_t size, T* sums) {
+    double totals[std::max(kTileHeight, kColumnsPerGroup)] = {};
+    for (int64_t k = 0; k < count; ++k) {
+      for (int64_t i = 0; i < size; ++i) totals[i] += partials[k * stride + i];
+    }
+    std::copy_n(totals, size, sums);
+  }
+
+  void AdvanceRows(const Tile& tile, const T* sums) {
+    const T share = 1.0 / tiling.width;
+    double total = 0;
+    for (int64_t i = 0; i < tile.height; ++i) {
+      T& row = rows_[tile.lines[i]];
+      row = Rule::Average(c_.For(T()), row, sums[i] * share);
+      total += row;
+    }
+    if (!band_totals_.empty()) {
+      band_totals_[tile.matrix * tiling.bands + tile.band] = total;
+    }
+  }
+
+  void AdvanceColumns(int64_t matrix, int64_t first, int64_t width,
+                      const T* sums) {
+    const T share = 1.0 / counted_height_;
+    T* columns = Columns(matrix) + first;
+    ForEach<T>(width, [&](auto lanes, int64_t i) {
+      using V = decltype(lanes);
+      Store(Rule::Average(c_.For(lanes), Load<V>(columns + i),
+                          Load<V>(sums + i) * V(share)),
+            columns + i);
+    });
+  }
+
+  double Decay(T* averages, int64_t per_row, int64_t begin, int64_t end) {
+    Rows rows = tiling.rows;
+    rows.row_size = per_row;
+    RunCursor cursor(rows, true, begin * per_row, end * per_row);
+    double total = 0;
+    for (Run run; cursor.Next(&run);) {
+      if (run.listed()) continue;
+      T* first = averages + run.offset;
+      total += Sum<T>(run.size, [&](auto lanes, int64_t i) {
+        using V = decltype(lanes);
+        const V next = Rule::Average(c_.For(lanes), Load<V>(first + i), V(0));
+        Store(next, first + i);
+        return next;
+      });
+    }
+    return total;
+  }
+
+  const Coefficients& c_;
+  T* const rows_;
+  T* const columns_;
+  const int64_t counted_height_;  // The lines that a mean covers.
+  const int64_t matrices_;
+  std::unique_ptr<T[]> row_partials_, column_partials_;
+  std::vector<double> band_totals_, row_means_;
+};
+
+}  // namespace tfo::cpu::TFO_ISA
+
+#endif  // TFO_CC_CPU_FACTORED_MOMENTS_H_

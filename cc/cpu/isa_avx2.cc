@@ -1,0 +1,3 @@
+// The kernels for AVX2.
+#define TFO_ISA avx2
+#include "cc/cpu/kernels.h"

@@ -1,0 +1,67 @@
+// Defines the Backend for the instruction set TFO_ISA. Each isa_*.cc includes
+// this once and is compiled with that set's flags.
+//
+// The linker keeps one copy of an inline function, so a copy with newer
+// instructions must never stand in for an older one. Eigen and our vector code
+// get a namespace for each set. What else they share (the standard library, the
+// scalar formulas) is safe because the oldest set is linked first.
+#ifndef TFO_CC_CPU_KERNELS_H_
+#define TFO_CC_CPU_KERNELS_H_
+
+#define TFO_JOIN_EXPANDED(a, b) a##b
+#define TFO_JOIN(a, b) TFO_JOIN_EXPANDED(a, b)
+#define Eigen TFO_JOIN(Eigen_, TFO_ISA)
+// Eigen approximates the AVX-512 square root unless told otherwise.
+#define EIGEN_FAST_MATH 0
+#define EIGEN_NO_IO
+
+#include "cc/cpu/backend.h"
+#include "cc/cpu/elementwise.h"
+#include "cc/cpu/factored.h"
+#include "cc/cpu/norms.h"
+#include "cc/cpu/slow_weights.h"
+#include "cc/cpu/summed_gradients.h"
+
+namespace tfo::cpu::TFO_ISA {
+
+template <class Rule, class W, class G>
+void ApplyTyped(const Update& update, const std::vector<Rows>& rows,
+                ThreadPool& pool) {
+  if constexpr (Rule::kFactorable) {
+    if (update.factored) {
+      return FactoredUpdate<Rule, W, G>(update, rows).Run(pool);
+    }
+  }
+  ElementwiseUpdate<Rule, W, G>(update, rows).Run(pool);
+}
+
+template <class Rule>
+void Apply(const Update& update, ThreadPool& pool) {
+  const bool sparse = update.mode != Mode::kDense;
+  std::vector<Gradient> gradients;
+  gradients.reserve(update.variables.size());
+  for (const Variable& variable : update.variables) {
+    gradients.push_back(variable.gradient);
+  }
+  const SummedGradients summed(update.gradient_dtype, sparse,
+                               std::move(gradients), pool);
+  WithType(update.dtype, [&](auto type) {
+    using W = decltype(type);
+    if (sparse || update.gradient_dtype != update.dtype) {
+      ApplyTyped<Rule, W, Compute<W>>(update, summed.rows(), pool);
+    } else {
+      ApplyTyped<Rule, W, W>(update, summed.rows(), pool);
+    }
+  });
+}
+
+template <class... Rules>
+constexpr Backend MakeBackend(RuleList<Rules...>) {
+  return {{&Apply<Rules>...}, &SquaredNorms, &PrepareSlow, &Sync};
+}
+
+extern const Backend kBackend = MakeBackend(AllRules());
+
+}  // namespace tfo::cpu::TFO_ISA
+
+#endif  // TFO_CC_CPU_KERNELS_H_

@@ -1,0 +1,58 @@
+// The squared norms of many gradients.
+#ifndef TFO_CC_CPU_NORMS_H_
+#define TFO_CC_CPU_NORMS_H_
+
+#include <cmath>
+#include <vector>
+
+#include "cc/cpu/summed_gradients.h"
+
+namespace tfo::cpu::TFO_ISA {
+
+template <class G>
+TFO_KERNEL double SquaredNormOfChunk(const Rows& rows, const Chunk& chunk) {
+  RunCursor cursor(rows, false, chunk.begin, chunk.end);
+  double total = 0;
+  for (Run run; cursor.Next(&run);) {
+    if (run.row + kPrefetchRowsAhead < rows.count) {
+      PrefetchRow(
+          static_cast<const G*>(rows.gradients[run.row + kPrefetchRowsAhead]),
+          rows.row_size);
+    }
+    const G* values =
+        static_cast<const G*>(rows.gradients[run.row]) + run.column;
+    double sum = SumOfSquares(values, run.size);
+    // Squares of finite values can overflow float32, and those are the
+    // gradients that most need clipping.
+    if (std::isinf(sum)) {
+      sum = 0;
+      for (int64_t i = 0; i < run.size; ++i) {
+        const double x = Load<Compute<G>>(values + i);
+        sum += x * x;
+      }
+    }
+    total += sum;
+  }
+  return total;
+}
+
+inline void SquaredNorms(Dtype dtype, bool sparse,
+                         const std::vector<Gradient>& gradients, double* norms,
+                         ThreadPool& pool) {
+  const SummedGradients summed(dtype, sparse, gradients, pool);
+  Chunks chunks;
+  for (const Rows& rows : summed.rows()) chunks.Add(rows.elements());
+  WithType(dtype, [&](auto type) {
+    using G = decltype(type);
+    chunks.Run(pool, chunks.All(), Order::kForward, [&](Chunk& chunk) {
+      const Rows& rows = summed.rows()[chunk.variable];
+      chunk.sums[0] = sparse ? SquaredNormOfChunk<Compute<G>>(rows, chunk)
+                             : SquaredNormOfChunk<G>(rows, chunk);
+    });
+  });
+  for (size_t i = 0; i < gradients.size(); ++i) norms[i] = chunks.Total(i);
+}
+
+}  // namespace tfo::cpu::TFO_ISA
+
+#endif  // TFO_CC_CPU_NORMS_H_

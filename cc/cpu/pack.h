@@ -1,0 +1,106 @@
+// A SIMD vector with the operators that the rules use, over Eigen's packets.
+#ifndef TFO_CC_CPU_PACK_H_
+#define TFO_CC_CPU_PACK_H_
+
+#include <type_traits>
+
+#include "Eigen/Core"
+#include "cc/cpu/backend.h"
+
+namespace tfo::cpu::TFO_ISA {
+
+namespace simd = Eigen::internal;
+
+// The type of the arithmetic and the state for variables of type W.
+template <class W>
+using Compute = std::conditional_t<std::is_same_v<W, double>, double, float>;
+
+template <class T>
+struct Pack {
+  using Packet = typename simd::packet_traits<T>::type;
+  static constexpr int kLanes = simd::packet_traits<T>::size;
+
+  Pack() = default;
+  explicit Pack(T x) : raw(simd::pset1<Packet>(x)) {}
+  static Pack Of(Packet raw) {
+    Pack result;
+    result.raw = raw;
+    return result;
+  }
+
+  friend Pack operator+(Pack a, Pack b) { return Of(simd::padd(a.raw, b.raw)); }
+  friend Pack operator-(Pack a, Pack b) { return Of(simd::psub(a.raw, b.raw)); }
+  friend Pack operator*(Pack a, Pack b) { return Of(simd::pmul(a.raw, b.raw)); }
+  friend Pack operator/(Pack a, Pack b) { return Of(simd::pdiv(a.raw, b.raw)); }
+  friend Pack Sqrt(Pack a) { return Of(simd::psqrt(a.raw)); }
+  friend Pack Max(Pack a, Pack b) { return Of(simd::pmax(a.raw, b.raw)); }
+  friend Pack Min(Pack a, Pack b) { return Of(simd::pmin(a.raw, b.raw)); }
+  friend Pack IsPositive(Pack a) {
+    return Of(simd::pcmp_lt(simd::pzero(a.raw), a.raw));
+  }
+  friend Pack Select(Pack mask, Pack a, Pack b) {
+    return Of(simd::pselect(mask.raw, a.raw, b.raw));
+  }
+  T SumOfLanes() const { return simd::predux(raw); }
+
+  Packet raw;
+};
+
+// Widens to V, which is a number or a Pack.
+template <class V, class Stored>
+V Load(const Stored* from) {
+  if constexpr (std::is_floating_point_v<V>) {
+    return static_cast<V>(*from);
+  } else if constexpr (std::is_floating_point_v<Stored>) {
+    return V::Of(simd::ploadu<typename V::Packet>(from));
+  } else {
+#ifdef EIGEN_VECTORIZE_AVX2
+    using Narrow = typename simd::packet_traits<Stored>::type;
+    static_assert(int{simd::packet_traits<Stored>::size} == V::kLanes);
+    return V::Of(
+        simd::pcast<Narrow, typename V::Packet>(simd::ploadu<Narrow>(from)));
+#else
+    float wide[V::kLanes];
+    for (int i = 0; i < V::kLanes; ++i) wide[i] = static_cast<float>(from[i]);
+    return Load<V>(wide);
+#endif
+  }
+}
+
+// Rounds to the nearest value, ties to even.
+template <class V, class Stored>
+void Store(V value, Stored* to) {
+  if constexpr (std::is_floating_point_v<V>) {
+    *to = static_cast<Stored>(value);
+  } else if constexpr (std::is_floating_point_v<Stored>) {
+    simd::pstoreu(to, value.raw);
+  } else {
+#ifdef EIGEN_VECTORIZE_AVX2
+    using Narrow = typename simd::packet_traits<Stored>::type;
+    simd::pstoreu(to, simd::pcast<typename V::Packet, Narrow>(value.raw));
+#else
+    float wide[V::kLanes];
+    Store(value, wide);
+    for (int i = 0; i < V::kLanes; ++i) to[i] = static_cast<Stored>(wide[i]);
+#endif
+  }
+}
+
+// Calls body(T()) with the C++ type of `dtype`.
+template <class Body>
+void WithType(Dtype dtype, Body body) {
+  switch (dtype) {
+    case Dtype::kFloat32:
+      return body(float());
+    case Dtype::kFloat64:
+      return body(double());
+    case Dtype::kBfloat16:
+      return body(Eigen::bfloat16());
+    case Dtype::kFloat16:
+      return body(Eigen::half());
+  }
+}
+
+}  // namespace tfo::cpu::TFO_ISA
+
+#endif  // TFO_CC_CPU_PACK_H_

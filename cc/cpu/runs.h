@@ -1,0 +1,84 @@
+// Walking a variable in contiguous runs, so that one loop serves dense, sparse
+// and lazy updates.
+#ifndef TFO_CC_CPU_RUNS_H_
+#define TFO_CC_CPU_RUNS_H_
+
+#include <algorithm>
+#include <cstdint>
+
+namespace tfo::cpu {
+
+// The distinct rows that have a gradient, ascending. A dense gradient is one
+// row as long as the variable.
+struct Rows {
+  const int64_t* ids = nullptr;
+  const void* const* gradients = nullptr;
+  int64_t count = 0;
+  int64_t row_size = 0;
+
+  int64_t elements() const { return count * row_size; }
+};
+
+struct Run {
+  int64_t offset;  // In the variable.
+  int64_t size;
+  int64_t row;     // The position in Rows, or kUnlisted.
+  int64_t column;  // Where in that row the run starts.
+
+  static constexpr int64_t kUnlisted = -1;
+  bool listed() const { return row != kUnlisted; }
+};
+
+// Covers [begin, end) of the whole variable if `all_rows`, and otherwise of the
+// listed rows laid end to end.
+class RunCursor {
+ public:
+  RunCursor(const Rows& rows, bool all_rows, int64_t begin, int64_t end)
+      : rows_(rows), all_rows_(all_rows), at_(begin), end_(end) {
+    row_ = begin / rows.row_size;
+    if (all_rows) {
+      row_ = std::lower_bound(rows.ids, rows.ids + rows.count, row_) - rows.ids;
+    }
+  }
+
+  bool Next(Run* run) {
+    if (at_ == end_) return false;
+    int64_t row_start = end_;
+    if (row_ < rows_.count) {
+      row_start = (all_rows_ ? rows_.ids[row_] : row_) * rows_.row_size;
+    }
+    if (at_ < row_start) {
+      *run = {at_, std::min(row_start, end_) - at_, Run::kUnlisted, 0};
+    } else {
+      const int64_t column = at_ - row_start;
+      *run = {rows_.ids[row_] * rows_.row_size + column,
+              std::min(rows_.row_size - column, end_ - at_), row_, column};
+      ++row_;
+    }
+    at_ += run->size;
+    return true;
+  }
+
+ private:
+  const Rows rows_;
+  const bool all_rows_;
+  int64_t at_;
+  const int64_t end_;
+  int64_t row_;
+};
+
+// Listed rows lie anywhere, so the hardware cannot foresee them.
+inline constexpr int kPrefetchRowsAhead = 8;
+
+// Starts loading the head of a row; the hardware follows with the rest.
+template <class T>
+void PrefetchRow(const T* row, int64_t size) {
+  constexpr int64_t kLineBytes = 64, kMaxBytes = 512;
+  const int64_t bytes = std::min<int64_t>(size * sizeof(T), kMaxBytes);
+  const char* start = reinterpret_cast<const char*>(row);
+  for (int64_t i = 0; i < bytes; i += kLineBytes) __builtin_prefetch(start + i);
+}
+
+}  // namespace tfo::cpu
+
+#endif  // TFO_CC_CPU_RUNS_H_

@@ -1,0 +1,41 @@
+// Grouping the indices of a sparse gradient by row.
+#ifndef TFO_CC_CPU_SORTED_INDICES_H_
+#define TFO_CC_CPU_SORTED_INDICES_H_
+
+#include <cstdint>
+#include <memory>
+
+#include "cc/cpu/backend.h"
+
+namespace tfo::cpu {
+
+class SortedIndices {
+ public:
+  // Only allocates, so that Sort() can run in a task.
+  explicit SortedIndices(const Indices& indices);
+
+  // Stable, and linear in the number of indices. They may have any value.
+  void Sort();
+
+  int64_t num_rows() const { return num_rows_; }
+  const int64_t* row_ids() const { return ids_; }
+  // Where row number `row` occurs in the indices, ascending.
+  const int64_t* positions(int64_t row) const {
+    return positions_ + starts_[row];
+  }
+  int64_t occurrences(int64_t row) const {
+    return starts_[row + 1] - starts_[row];
+  }
+
+ private:
+  Indices indices_;
+  std::unique_ptr<int64_t[]> storage_;
+  int64_t* ids_ = nullptr;
+  int64_t* positions_ = nullptr;
+  int64_t* starts_ = nullptr;
+  int64_t num_rows_ = 0;
+};
+
+}  // namespace tfo::cpu
+
+#endif  // TFO_CC_CPU_SORTED_INDICES_H_

@@ -1,0 +1,221 @@
+// Op definitions and shape functions. An op may gain attributes with defaults
+// in a later release, but never inputs.
+#include <string>
+#include <vector>
+
+#include "absl/strings/str_join.h"
+#include "cc/ops/signature.h"
+#include "tensorflow/core/framework/op.h"
+#include "tensorflow/core/framework/shape_inference.h"
+
+namespace tfo {
+namespace {
+
+using tf::shape_inference::InferenceContext;
+using tf::shape_inference::ShapeHandle;
+
+tf::PartialTensorShape ToPartial(InferenceContext* c, ShapeHandle shape) {
+  if (!c->RankKnown(shape)) return {};
+  std::vector<int64_t> sizes;
+  for (int axis = 0; axis < c->Rank(shape); ++axis) {
+    sizes.push_back(c->Value(c->Dim(shape, axis)));
+  }
+  // A shape too large to build is left for the kernel to refuse.
+  tf::PartialTensorShape result;
+  return tf::PartialTensorShape::BuildPartialTensorShape(sizes, &result).ok()
+             ? result
+             : tf::PartialTensorShape();
+}
+
+tf::PartialTensorShape InputShape(InferenceContext* c, int input) {
+  return ToPartial(c, c->input(input));
+}
+
+tf::PartialTensorShape VariableShape(InferenceContext* c, int input) {
+  const auto* data = c->input_handle_shapes_and_types(input);
+  if (data == nullptr || data->empty()) return {};
+  return ToPartial(c, data->front().shape);
+}
+
+template <class Signature>
+absl::Status CheckSmallInputs(InferenceContext* c, const Signature& s) {
+  for (const SmallInput& input : s.small_inputs) {
+    TF_RETURN_IF_ERROR(input.CheckShape(InputShape(c, input.index), s.group));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ApplyShape(InferenceContext* c, const std::string& op_name) {
+  TF_ASSIGN_OR_RETURN(const ApplySignature s, ApplySignature::Read(op_name, c));
+  for (int i = 0; i < s.group.size(); ++i) {
+    const auto variable = VariableShape(c, i);
+    const auto gradient = InputShape(c, s.grad + i);
+    TF_RETURN_IF_ERROR(
+        s.sparse() ? s.group.CheckSparseGradient(i, variable, gradient,
+                                                 InputShape(c, s.indices + i))
+                   : s.group.CheckDenseGradient(i, variable, gradient));
+  }
+  return CheckSmallInputs(c, s);
+}
+
+template <bool kIsSync>
+absl::Status LookaheadShape(InferenceContext* c) {
+  TF_ASSIGN_OR_RETURN(const LookaheadSignature s,
+                      LookaheadSignature::Read(kIsSync, c));
+  return CheckSmallInputs(c, s);
+}
+
+absl::Status SquaredNormsShape(InferenceContext* c) {
+  TF_ASSIGN_OR_RETURN(const Group group, Group::Read(c));
+  c->set_output(0, c->Vector(group.size()));
+  return group.Has(c, "indices").status();
+}
+
+// Builds a definition and its documentation side by side.
+class Definition {
+ public:
+  Definition(const std::string& name, const std::string& doc)
+      : builder_(name), doc_{doc, ""} {
+    builder_.Attr("N: int >= 1");
+    Attr("paths", "list(string) = []", "The variables' names, for errors.");
+  }
+
+  Definition& Input(const char* name, const char* type, const char* doc) {
+    builder_.Input(absl::StrCat(name, ": ", type));
+    return Document(name, doc);
+  }
+  // A list that is empty or has N entries.
+  Definition& Optional(const char* name, const char* type, const char* doc) {
+    builder_.Attr(absl::StrCat("num_", name, ": int >= 0"));
+    builder_.Input(absl::StrCat(name, ": num_", name, " * ", type));
+    return Document(name, absl::StrCat(doc, " May be empty."));
+  }
+  Definition& Attr(const char* name, const char* type, const char* doc) {
+    builder_.Attr(absl::StrCat(name, ": ", type));
+    return Document(name, doc);
+  }
+  Definition& Output(const char* spec) {
+    builder_.Output(spec);
+    return *this;
+  }
+  Definition& WithGradientType() {
+    builder_.Attr("T: {float, double, bfloat16, half}");
+    return *this;
+  }
+  Definition& WithIndexType() {
+    builder_.Attr("Tindices: {int32, int64} = DT_INT64");
+    return *this;
+  }
+
+  void Register(tf::OpShapeInferenceFn shape) {
+    builder_.SetShapeFn(std::move(shape)).Doc(absl::StrJoin(doc_, "\n"));
+    tf::OpRegistry::Global()->Register(
+        [builder = builder_](tf::OpRegistrationData* data) {
+          return builder.Finalize(data);
+        });
+  }
+
+ private:
+  Definition& Document(const char* name, const std::string& doc) {
+    doc_.push_back(absl::StrCat(name, ": ", doc));
+    return *this;
+  }
+
+  tf::OpDefBuilder builder_;
+  std::vector<std::string> doc_;
+};
+
+constexpr char kStepDoc[] = "The number of this update, from 1.";
+constexpr char kSkipDoc[] = "If true, check the inputs and write nothing.";
+
+void RegisterApply(const RuleSpec& rule, bool sparse) {
+  const std::string name = ApplySignature::OpName(rule, sparse);
+  Definition op(
+      name,
+      absl::StrCat("Updates many variables by ", rule.name, ", from ",
+                   sparse ? "sparse" : "dense", " gradients.\n\n", rule.doc,
+                   "\nState is float64 for float64 variables, else float32."));
+  op.WithGradientType().Input("var", "N * resource",
+                              "Distinct variables of one dtype.");
+  for (const SlotSpec& slot : rule.slots) {
+    slot.optional ? op.Optional(slot.name, "resource", slot.doc)
+                  : op.Input(slot.name, "N * resource", slot.doc);
+  }
+  op.Input("grad", "N * T", "Gradients, in the dtype of `var` or the state.");
+  if (sparse) {
+    op.WithIndexType()
+        .Input("indices", "N * Tindices",
+               "The row of `var` for each row of `grad`. Repeats are summed.")
+        .Attr("lazy", "bool = false",
+              "Apply the rule to the listed rows alone.");
+  }
+  op.Input("step", "int64", kStepDoc)
+      .Input("learning_rate", "double", "The rate of this step.");
+  for (const HyperparameterSpec& input : rule.hyperparameters) {
+    op.Input(input.name, "double", input.doc);
+  }
+  op.Input("weight_decay", "double", "One for each variable.")
+      .Input("grad_scale", "double", "A factor for each gradient.")
+      .Input("clip_value", "double",
+             "The largest magnitude of a scaled gradient, or infinity.")
+      .Input("skip", "bool", kSkipDoc);
+  for (const OptionSpec& option : rule.options) {
+    op.Attr(option.name, option.default_value ? "bool = true" : "bool = false",
+            option.doc);
+  }
+  if (rule.exemption != nullptr) {
+    op.Attr(rule.exemption, "list(int) = []",
+            "The positions of the variables whose scale ignores the norms.");
+  }
+  op.Register([=](InferenceContext* c) { return ApplyShape(c, name); });
+}
+
+Definition LookaheadDefinition(const char* name, const char* doc) {
+  return Definition(name, doc)
+      .Input("var", "N * resource", "Distinct variables of one dtype.")
+      .Input("slow", "N * resource",
+             "Their slow weights: float64 for float64, else float32.")
+      .Optional("touched", "resource",
+                "A bool for each row: whether it changed since the last sync.");
+}
+
+bool RegisterOps() {
+  for (const RuleSpec& rule : AllRules::kSpecs) {
+    RegisterApply(rule, false);
+    RegisterApply(rule, true);
+  }
+
+  LookaheadDefinition(
+      kLookaheadSyncOp,
+      "Syncs Lookahead's weights if `step` is a multiple of `sync_period`.\n\n"
+      "A sync is slow += slow_step_size * (var - slow), then var = slow. With "
+      "`touched` it covers the marked rows only, and clears their marks.")
+      .Input("step", "int64", kStepDoc)
+      .Input("sync_period", "int64", "Updates from one sync to the next.")
+      .Input("slow_step_size", "double", "How far `slow` moves, in [0, 1].")
+      .Input("skip", "bool", kSkipDoc)
+      .Register(LookaheadShape<true>);
+
+  LookaheadDefinition(kLookaheadPrepareOp,
+                      "Private. Readies Lookahead's state for an update.")
+      .Input("started", "N * resource",
+             "Unless this bool is set, copy `var` to `slow` and set it.")
+      .WithIndexType()
+      .Optional("indices", "Tindices", "The rows to mark, if not all.")
+      .Input("skip", "bool", kSkipDoc)
+      .Register(LookaheadShape<false>);
+
+  Definition(kSquaredNormsOp, "Private. The squared norm of each gradient.")
+      .WithGradientType()
+      .Input("grad", "N * T", "Dense gradients, or the rows of sparse ones.")
+      .WithIndexType()
+      .Optional("indices", "Tindices", "Rows with equal indices are summed.")
+      .Output("squared_norms: double")
+      .Register(SquaredNormsShape);
+  return true;
+}
+
+[[maybe_unused]] const bool kRegistered = RegisterOps();
+
+}  // namespace
+}  // namespace tfo

@@ -1,0 +1,62 @@
+// Adam's two moving averages, which LAMB, RAdam and AdaBound share.
+#ifndef TFO_CC_RULES_MOMENTS_H_
+#define TFO_CC_RULES_MOMENTS_H_
+
+#include "cc/rules/rule.h"
+
+namespace tfo::moments {
+
+enum Slot { kM, kV, kVhat };
+
+inline constexpr SlotSpec kMSpec{"m", "The average of the gradient."};
+inline constexpr SlotSpec kVSpec{"v", "The average of its square."};
+inline constexpr SlotSpec kVhatSpec{
+    "vhat", "The running maximum of `v`, used in its place if given.", true};
+inline constexpr HyperparameterSpec kBeta1Spec{"beta_1", kDecayRate,
+                                               "The decay of `m`."};
+inline constexpr HyperparameterSpec kBeta2Spec{"beta_2", kDecayRate,
+                                               "The decay of `v`."};
+inline constexpr HyperparameterSpec kEpsilonSpec{"epsilon", kNonNegative,
+                                                 "Added to the root of `v`."};
+
+template <class V>
+struct Coefficients {
+  V beta_1, one_minus_beta_1;
+  V beta_2, one_minus_beta_2;
+  V epsilon;
+};
+
+template <class V>
+struct Pair {
+  V m, v;
+};
+
+template <class D, class Hyperparameters>
+Coefficients<D> Prepare(const Step<D>& step, const Hyperparameters& h) {
+  // The floor keeps a zero gradient from giving 0/0 when epsilon is 0.
+  return {h.beta_1, 1.0 - h.beta_1, h.beta_2, 1.0 - h.beta_2,
+          Max(h.epsilon, step.tiny)};
+}
+
+// 1 - beta^t, without cancellation when beta is near 1.
+template <class D>
+D BiasCorrection(D beta, D t) {
+  return -Expm1(t * Log(beta));
+}
+
+template <class V, class Element>
+Pair<V> Advance(const Coefficients<V>& c, V g, Element& e) {
+  const V m = c.beta_1 * e.Slot(kM) + c.one_minus_beta_1 * g;
+  V v = c.beta_2 * e.Slot(kV) + c.one_minus_beta_2 * g * g;
+  e.SetSlot(kM, m);
+  e.SetSlot(kV, v);
+  if (e.Has(kVhat)) {
+    v = Max(v, e.Slot(kVhat));
+    e.SetSlot(kVhat, v);
+  }
+  return {m, v};
+}
+
+}  // namespace tfo::moments
+
+#endif  // TFO_CC_RULES_MOMENTS_H_

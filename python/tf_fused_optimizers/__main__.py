@@ -1,0 +1,62 @@
+"""`python -m tf_fused_optimizers` reports on the installation and checks each rule."""
+
+import platform
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+import tf_fused_optimizers as tfo
+
+from ._library import library
+
+_OPTIMIZERS: dict[str, Callable[..., Any]] = {
+    "LAMB": tfo.LAMB,
+    "RectifiedAdam": tfo.RectifiedAdam,
+    "AdaBound": tfo.AdaBound,
+    "Adafactor": tfo.Adafactor,
+    "Ranger": lambda rate, fused: tfo.Ranger(rate, fused=fused, sync_period=1),
+}
+
+
+def _one_step(make: Callable[..., Any], fused: bool) -> np.ndarray:
+    """The change of two variables, from a dense and from a sparse gradient."""
+    start, gradient = np.random.default_rng(0).normal(size=(2, 5, 37)).astype(np.float32)
+    with tf.device("CPU"):
+        variables = [tf.Variable(start), tf.Variable(start)]
+        rows = tf.IndexedSlices(tf.constant(gradient[:3]), tf.constant([4, 1, 4]))
+        make(0.1, fused=fused).apply([tf.constant(gradient), rows], variables)
+    return np.array([variable.numpy() - start for variable in variables])
+
+
+def _check(make: Callable[..., Any]) -> str:
+    try:
+        fused, portable = _one_step(make, True), _one_step(make, False)
+    except (RuntimeError, tf.errors.OpError) as error:
+        return f"FAILED: {error}"
+    agree = np.allclose(fused, portable, rtol=1e-4, atol=1e-6) and np.any(fused != 0)
+    return "ok" if agree else "FAILED: the fused op and the portable path disagree"
+
+
+def main() -> int:
+    print(f"tf-fused-optimizers {tfo.__version__}")
+    print(f"Python {platform.python_version()}")
+    print(f"TensorFlow {tf.__version__}, Keras {keras.__version__}")
+    if library.problem is not None:
+        print(f"FAILED: only the portable path can run, because {library.problem}")
+        return 1
+    native = library.native
+    print(f"Built for TensorFlow {native.tensorflow_version} by compiler {native.compiler}")
+    print("Back ends: CPU")
+    print(f"Instruction set: {library.instruction_set} (of {', '.join(native.instruction_sets())})")
+    results = {name: _check(make) for name, make in _OPTIMIZERS.items()}
+    for name, result in results.items():
+        print(f"{name}: {result}")
+    return int(any(result != "ok" for result in results.values()))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

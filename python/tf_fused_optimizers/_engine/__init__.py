@@ -1,0 +1,1 @@
+"""One optimizer step on TensorFlow variables. Nothing here knows Keras."""

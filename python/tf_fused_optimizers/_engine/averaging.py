@@ -1,0 +1,26 @@
+"""The exponential moving average of the weights."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from . import graph
+from .parameters import Parameter
+
+AVERAGE = "average"
+
+
+def advance(parameters: Sequence[Parameter], step: tf.Tensor, momentum: float) -> graph.Ops:
+    # The first average is the weights themselves, as in Keras.
+    kept = tf.where(step > 1, graph.double(momentum), 0)
+    ops = []
+    for parameter in parameters:
+        average, dtype = parameter.state[AVERAGE], parameter.state_dtype
+        past = tf.cast(kept, dtype) * graph.read(average)
+        present = tf.cast(1 - kept, dtype) * tf.cast(graph.read(parameter.variable), dtype)
+        ops.append(graph.write(average, past + present))
+    return ops
+
+
+def overwrite_weights(parameters: Sequence[Parameter]) -> graph.Ops:
+    return [graph.write(p.variable, graph.read(p.state[AVERAGE])) for p in parameters]

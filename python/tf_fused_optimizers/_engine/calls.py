@@ -1,0 +1,125 @@
+"""One group's update, by the fused op or by the portable path."""
+
+import dataclasses
+import math
+from collections.abc import Mapping
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from .._library import library
+from . import checks, graph, rows
+from .parameters import Gradient, Group
+from .rule import Rule
+from .views import RowView, View
+
+
+@dataclasses.dataclass
+class Inputs:
+    """What all the groups of one update share."""
+
+    rule: Rule
+    # The op's hyperparameters (numbers) and options (bools).
+    arguments: Mapping[str, Any]
+    step: tf.Tensor
+    learning_rate: tf.Tensor
+    weight_decay: float
+    clip_value: float | None
+    lazy: bool
+    # A float64 factor for each gradient of the step, or None for 1.
+    scales: tf.Tensor | None
+
+
+class FusedCall:
+    def __init__(self, group: Group, inputs: Inputs) -> None:
+        rule, parameters = inputs.rule, group.parameters
+        self._device = group.device
+        self._op = getattr(library.ops, f"Resource{'Sparse' * group.sparse}Apply{rule.name}")
+        scales = np.ones(len(parameters))
+        if inputs.scales is not None:
+            scales = tf.gather(inputs.scales, group.positions)
+        self._arguments = {
+            "var": group.handles(),
+            **{slot: group.handles(slot) for slot in rule.slots},
+            "grad": group.values,
+            "step": inputs.step,
+            "learning_rate": inputs.learning_rate,
+            **inputs.arguments,
+            "weight_decay": inputs.weight_decay * np.array([p.decayed for p in parameters], float),
+            "grad_scale": scales,
+            "clip_value": inputs.clip_value or math.inf,
+            "paths": group.paths,
+        }
+        if group.sparse:
+            self._arguments.update(indices=group.indices, lazy=inputs.lazy)
+        if rule.exemption is not None:
+            self._arguments[rule.exemption] = [i for i, p in enumerate(parameters) if p.exempt]
+
+    def check(self) -> graph.Ops:
+        return self.run(skip=True)
+
+    def run(self, skip: graph.Flag) -> graph.Ops:
+        with tf.device(self._device):
+            return [self._op(**self._arguments, skip=skip)]
+
+
+class PortableCall:
+    def __init__(self, group: Group, inputs: Inputs) -> None:
+        self._group = group
+        self._inputs = inputs
+
+    def check(self) -> graph.Ops:
+        rate = checks.check_learning_rate(self._inputs.learning_rate, self._group.device)
+        return rate + checks.check_gradients(self._group.gradients)
+
+    def run(self, skip: graph.Flag) -> graph.Ops:
+        return graph.when(graph.negate(skip), self._update_all)
+
+    def _update_all(self) -> graph.Ops:
+        inputs = self._inputs
+        arguments = SimpleNamespace(
+            **{
+                k: v if isinstance(v, bool) else graph.double(v)
+                for k, v in inputs.arguments.items()
+            }
+        )
+        exact = inputs.rule.coefficients(graph.double(inputs.step), inputs.learning_rate, arguments)
+        dtype = self._group.parameters[0].state_dtype
+        coefficients = SimpleNamespace(
+            **{k: tf.cast(v, dtype) if v.dtype.is_floating else v for k, v in exact.items()}
+        )
+        ops = []
+        for gradient, position in zip(self._group.gradients, self._group.positions, strict=True):
+            if gradient.parameter.shape.num_elements() > 0:
+                ops += self._update(gradient, position, coefficients, arguments)
+        return ops
+
+    def _update(
+        self, gradient: Gradient, position: int, coefficients: Any, arguments: Any
+    ) -> graph.Ops:
+        inputs, parameter = self._inputs, gradient.parameter
+        dtype = parameter.state_dtype
+        decay = tf.cast(graph.double(inputs.weight_decay if parameter.decayed else 0.0), dtype)
+        listed = None
+        if gradient.indices is None:
+            values = tf.ensure_shape(tf.cast(gradient.values, dtype), parameter.shape)
+            view = View(parameter, self._condition(values, position), decay)
+        else:
+            listed = rows.sum_repeats(gradient)
+            listed = listed._replace(values=self._condition(listed.values, position))
+            if inputs.lazy:
+                view = RowView(parameter, listed, decay, inputs.rule)
+            else:
+                view = View(parameter, rows.densify(parameter, listed), decay)
+        inputs.rule.update(view, coefficients, arguments)
+        if listed is not None and not inputs.lazy and not inputs.rule.moves_unlisted_rows:
+            view.keep_unlisted_weights(rows.listed(parameter, listed))
+        return view.commit()
+
+    def _condition(self, values: tf.Tensor, position: int) -> tf.Tensor:
+        scales, limit = self._inputs.scales, self._inputs.clip_value
+        if scales is not None:
+            values *= tf.cast(scales[position], values.dtype)
+        return tf.clip_by_value(values, -limit, limit) if limit else values

@@ -1,0 +1,57 @@
+"""Run-time checks out of stock ops, for whatever a fused op does not check itself."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from . import graph
+from .parameters import Gradient
+
+
+def _require(condition: tf.Tensor, *message: Any) -> Any:
+    return tf.raw_ops.Assert(condition=condition, data=list(message), summarize=16)
+
+
+def check_gradients(gradients: Sequence[Gradient]) -> graph.Ops:
+    """Fails the step on an uninitialised variable, a wrong shape or an index out of range."""
+    if graph.in_xla():  # Compiled code cannot raise, and its shapes are static.
+        return []
+    ops = []
+    for parameter, values, indices in gradients:
+        initialized = tf.raw_ops.VarIsInitializedOp(resource=parameter.variable.handle)
+        ops.append(_require(initialized, f"Cannot update {parameter}: it is uninitialized."))
+        if indices is not None or not values.shape.is_fully_defined():
+            ops.append(_check_shape(Gradient(parameter, values, indices)))
+        # Elsewhere the check would make the host wait for the device.
+        if indices is not None and graph.device_type(parameter.variable.device) == "CPU":
+            rows = parameter.shape[0]
+            wide = tf.reshape(tf.cast(indices, tf.int64), [-1])
+            bad = tf.boolean_mask(wide, (wide < 0) | (wide >= rows))[:1]
+            cause = f"is out of range for {parameter}, which has {rows} rows."
+            ops.append(_require(tf.equal(tf.size(bad), 0), "Index", bad, cause))
+    return ops
+
+
+def _check_shape(gradient: Gradient) -> Any:
+    parameter, values, indices = gradient
+    expected = tf.constant(parameter.shape.as_list(), tf.int64)
+    rank_fits = True
+    if indices is not None:
+        expected = tf.concat([[tf.size(indices, tf.int64)], expected[1:]], 0)
+        rank_fits = tf.equal(tf.rank(indices), 1)
+    actual = tf.shape(values, tf.int64)
+    # Each side ends with the other, so that they have one length whatever the ranks.
+    equal = tf.concat([expected, [-1], actual], 0) == tf.concat([actual, [-1], expected], 0)
+    return _require(
+        tf.logical_and(rank_fits, tf.reduce_all(equal)),
+        f"The shape of {parameter} is {parameter.shape}, but that of its gradient is",
+        actual,
+    )
+
+
+def check_learning_rate(learning_rate: tf.Tensor, device: str) -> graph.Ops:
+    if graph.in_xla() or graph.device_type(device) != "CPU":
+        return []
+    finite = tf.math.is_finite(learning_rate)
+    return [_require(finite, "`learning_rate` must be finite, but is", learning_rate)]

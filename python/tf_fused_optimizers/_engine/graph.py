@@ -1,0 +1,63 @@
+"""Reads, writes and control flow that act on this replica alone, eagerly or in a graph."""
+
+import functools
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import tensorflow as tf
+
+# Ops that have been issued, for later ones to wait on. Eagerly they are None.
+Ops = list[Any]
+# A bool tensor, or a Python bool where the answer is known while tracing.
+Flag = Any
+
+
+def read(variable: tf.Variable) -> tf.Tensor:
+    value = tf.raw_ops.ReadVariableOp(resource=variable.handle, dtype=variable.dtype)
+    value.set_shape(variable.shape)
+    return value
+
+
+def write(variable: tf.Variable, value: Any) -> Any:
+    # Through the handle: under a strategy, `assign` would synchronise the replicas.
+    value = tf.cast(value, variable.dtype)
+    return tf.raw_ops.AssignVariableOp(resource=variable.handle, value=value)
+
+
+def after(ops: Iterable[Any]) -> Any:
+    return tf.control_dependencies([op for op in ops if op is not None])
+
+
+def negate(flag: Flag) -> Flag:
+    return not flag if isinstance(flag, bool) else tf.logical_not(flag)
+
+
+def when(condition: Flag, action: Callable[[], Ops]) -> Ops:
+    if isinstance(condition, bool) or tf.executing_eagerly():
+        return action() if condition else []
+
+    def run() -> tf.Tensor:
+        with after(action()):
+            return tf.constant(True)
+
+    return [tf.cond(condition, run, lambda: tf.constant(False))]
+
+
+def is_multiple(count: tf.Tensor, period: int) -> tf.Tensor:
+    # FloorMod would move the count to the host on a GPU.
+    return tf.equal(count // period * period, count)
+
+
+def double(value: Any) -> tf.Tensor:
+    # `tf.cast` would round a Python float to float32 first.
+    return tf.cast(tf.convert_to_tensor(value, dtype_hint=tf.float64), tf.float64)
+
+
+def in_xla() -> bool:
+    return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
+
+
+@functools.cache
+def device_type(device: str) -> str:
+    unplaced = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
+    return tf.DeviceSpec.from_string(device).device_type or unplaced

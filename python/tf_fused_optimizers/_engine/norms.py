@@ -1,0 +1,49 @@
+"""The norms of gradients, from which clipping and the check for overflow follow."""
+
+from collections.abc import Sequence
+
+import tensorflow as tf
+
+from .._library import library
+from . import graph, rows
+from .parameters import Gradient, Group
+from .routing import Router
+
+
+def squared_norms(groups: Sequence[Group], router: Router) -> tf.Tensor:
+    """A float64 for each gradient of the step, finite only if the gradient is."""
+    parts = []
+    for group in groups:
+        if router.is_fused(group.device):
+            with tf.device(group.device):
+                parts.append(
+                    library.ops.TfoSquaredNorms(
+                        grad=group.values, indices=group.indices, paths=group.paths
+                    )
+                )
+        else:
+            parts.append(tf.stack([_squared_norm(gradient) for gradient in group.gradients]))
+    if len(parts) == 1:
+        return parts[0]
+    positions = [position for group in groups for position in group.positions]
+    return tf.gather(tf.concat(parts, 0), sorted(range(len(positions)), key=positions.__getitem__))
+
+
+def _squared_norm(gradient: Gradient) -> tf.Tensor:
+    values = gradient.values if gradient.indices is None else rows.sum_repeats(gradient).values
+    values = tf.cast(values, gradient.parameter.state_dtype)
+    # Squares of finite values can overflow, and those most need clipping.
+    largest = tf.maximum(tf.reduce_max(tf.abs(values)), 1)
+    unit = tf.minimum(largest, 2.0**100)  # Its reciprocal must not be denormal.
+    return graph.double(tf.reduce_sum(tf.square(values / unit))) * tf.square(graph.double(unit))
+
+
+def all_finite(squares: tf.Tensor) -> tf.Tensor:
+    return tf.reduce_all(tf.math.is_finite(squares))
+
+
+def clip_factors(squares: tf.Tensor, limit: float, jointly: bool) -> tf.Tensor:
+    """The factor for each gradient that brings its norm, or that of all, down to `limit`."""
+    if jointly:
+        squares = tf.fill(squares.shape, tf.reduce_sum(squares))
+    return limit / tf.maximum(tf.sqrt(squares), limit)

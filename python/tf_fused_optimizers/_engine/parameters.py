@@ -1,0 +1,161 @@
+"""A model's variables with their state, and the gradients that come for them."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+DTYPES = (tf.float32, tf.float64, tf.bfloat16, tf.float16)
+MAX_GROUP_SIZE = 1024
+
+
+@dataclasses.dataclass(eq=False)
+class Parameter:
+    """One variable of the model."""
+
+    key: Hashable
+    path: str
+    variable: tf.Variable
+    # The object that the user passed, which may carry a constraint.
+    owner: Any
+    state: dict[str, tf.Variable] = dataclasses.field(default_factory=dict)
+    decayed: bool = True
+    # Whether the rule's scale ignores this variable's norms.
+    exempt: bool = False
+    row_writers: dict[tuple[str, ...], Any] = dataclasses.field(default_factory=dict)
+
+    def __post_init__(self) -> None:
+        self.dtype: tf.DType = self.variable.dtype
+        self.shape: tf.TensorShape = self.variable.shape
+        self.state_dtype = tf.float64 if self.dtype == tf.float64 else tf.float32
+        # Such a variable (a float8 scale) takes its gradient as its next value.
+        self.overwritten: bool = getattr(self.owner, "overwrite_with_gradient", False)
+        if self.dtype not in DTYPES:
+            raise TypeError(
+                f"The dtype of {self} is {self.dtype.name}, "
+                "but must be float32, float64, bfloat16 or float16."
+            )
+        if not self.shape.is_fully_defined():
+            raise ValueError(f"The shape of {self} must be fully known, but is {self.shape}.")
+
+    def __str__(self) -> str:
+        return f"variable '{self.path}'"
+
+    @property
+    def constraint(self) -> Callable[[Any], Any] | None:
+        return self.owner.constraint
+
+
+class Gradient(NamedTuple):
+    """A dense gradient, or with `indices` the rows of a sparse one."""
+
+    parameter: Parameter
+    values: tf.Tensor
+    indices: tf.Tensor | None = None
+
+
+def pair_up(parameter: Parameter, gradient: Any) -> Gradient:
+    """Checks all that is known of `gradient` without running the graph."""
+    indices = None
+    if isinstance(gradient, tf.IndexedSlices):
+        indices = tf.convert_to_tensor(gradient.indices, dtype_hint=tf.int64)
+        gradient = gradient.values
+    if not isinstance(gradient, tf.Tensor):
+        try:
+            gradient = _to_tensor(gradient, parameter.dtype)
+        except (TypeError, ValueError) as error:
+            raise TypeError(
+                f"The gradient of {parameter} must be a tensor or tf.IndexedSlices, "
+                f"but is a {type(gradient).__name__}."
+            ) from error
+    if gradient.dtype != parameter.dtype:
+        raise TypeError(
+            f"The dtype of {parameter} is {parameter.dtype.name}, "
+            f"but that of its gradient is {gradient.dtype.name}."
+        )
+    if indices is not None:
+        _check_rows(parameter, gradient, indices)
+    elif gradient.shape != parameter.shape and not parameter.shape.is_compatible_with(
+        gradient.shape
+    ):
+        raise ValueError(
+            f"The shape of {parameter} is {parameter.shape}, "
+            f"but that of its gradient is {gradient.shape}."
+        )
+    return Gradient(parameter, gradient, indices)
+
+
+def _to_tensor(value: Any, dtype: tf.DType) -> tf.Tensor:
+    return tf.convert_to_tensor(value, dtype_hint=None if tf.is_tensor(value) else dtype)
+
+
+def _check_rows(parameter: Parameter, values: tf.Tensor, indices: tf.Tensor) -> None:
+    if indices.dtype not in (tf.int32, tf.int64):
+        raise TypeError(
+            f"The indices for {parameter} must be int32 or int64, but are {indices.dtype.name}."
+        )
+    if parameter.shape.rank == 0:
+        raise ValueError(f"A sparse gradient needs rows, but {parameter} is a scalar.")
+    if not (
+        indices.shape.is_compatible_with([None])
+        and values.shape.is_compatible_with(
+            indices.shape.with_rank(1).concatenate(parameter.shape[1:])
+        )
+    ):
+        raise ValueError(
+            f"The sparse gradient of {parameter} with shape {parameter.shape} must have one row "
+            f"for each index, but has values of shape {values.shape} and indices of shape "
+            f"{indices.shape}."
+        )
+
+
+class Group(NamedTuple):
+    """Gradients that one op call can take, and their positions in the whole step."""
+
+    device: str
+    gradients: list[Gradient]
+    positions: list[int]
+
+    @property
+    def parameters(self) -> list[Parameter]:
+        return [gradient.parameter for gradient in self.gradients]
+
+    @property
+    def sparse(self) -> bool:
+        return self.gradients[0].indices is not None
+
+    @property
+    def paths(self) -> list[str]:
+        return [gradient.parameter.path for gradient in self.gradients]
+
+    @property
+    def values(self) -> list[tf.Tensor]:
+        return [gradient.values for gradient in self.gradients]
+
+    @property
+    def indices(self) -> list[tf.Tensor]:
+        return [gradient.indices for gradient in self.gradients] if self.sparse else []
+
+    def handles(self, slot: str | None = None) -> list[tf.Tensor]:
+        """Of the variables, or of one of their slots: empty if they lack it."""
+        if slot is None:
+            return [parameter.variable.handle for parameter in self.parameters]
+        return [p.state[slot].handle for p in self.parameters if slot in p.state]
+
+
+def group(gradients: Sequence[Gradient]) -> list[Group]:
+    """Splits by device, dtype and kind of state and gradient. The largest group is first."""
+    groups: list[Group] = []
+    open_groups: dict[Hashable, Group] = {}
+    for position, gradient in enumerate(gradients):
+        parameter, _, indices = gradient
+        device = parameter.variable.device
+        index_dtype = None if indices is None else indices.dtype.name
+        key = (device, parameter.dtype, index_dtype, *parameter.state)
+        if key not in open_groups or len(open_groups[key].positions) == MAX_GROUP_SIZE:
+            open_groups[key] = Group(device, [], [])
+            groups.append(open_groups[key])
+        open_groups[key].gradients.append(gradient)
+        open_groups[key].positions.append(position)
+    return sorted(groups, key=lambda found: -len(found.positions))

@@ -1,0 +1,41 @@
+"""The choice between the fused ops and the portable path."""
+
+import warnings
+
+from .._library import library
+from . import graph
+
+
+class Router:
+    """Carries out one optimizer's `fused` argument."""
+
+    def __init__(self, fused: bool | None) -> None:
+        self.fused = fused
+        self._warned: set[str] = set()
+
+    def is_fused(self, device: str) -> bool:
+        if self.fused is False:
+            return False
+        obstacle = _obstacle(device)
+        if obstacle is None:
+            return True
+        if self.fused:
+            raise RuntimeError(f"`fused=True`, but the fused ops cannot run because {obstacle}")
+        if obstacle not in self._warned and graph.device_type(device) != "TPU":
+            self._warned.add(obstacle)
+            warnings.warn(
+                f"The optimizer takes the slower portable path because {obstacle} "
+                "(`fused=False` chooses that path without this warning.)",
+                stacklevel=2,
+            )
+        return False
+
+
+def _obstacle(device: str) -> str | None:
+    if library.problem is not None:
+        return library.problem
+    if graph.device_type(device) != "CPU":
+        return f"this build has no {graph.device_type(device)} kernels."
+    if graph.in_xla():
+        return "the step is compiled with XLA."
+    return None

@@ -1,0 +1,93 @@
+"""Sparse rows out of stock ops. Shapes follow from the number of indices, so XLA takes them."""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from . import graph
+from .parameters import Gradient, Parameter
+
+WEIGHTS = "var"
+
+
+class Rows(NamedTuple):
+    """Distinct rows, padded with entries that are not `valid` and have zero values."""
+
+    ids: tf.Tensor
+    values: tf.Tensor
+    valid: tf.Tensor
+
+
+def broadcast_rows(mask: tf.Tensor, rank: int) -> tf.Tensor:
+    return tf.reshape(mask, [-1] + [1] * (rank - 1))
+
+
+def sum_repeats(gradient: Gradient) -> Rows:
+    """Sums in the order given and in the state's dtype, and drops indices out of range."""
+    parameter, values, indices = gradient
+    height = parameter.shape[0]
+    indices = tf.reshape(tf.cast(indices, tf.int64), [-1])
+    values = tf.ensure_shape(values, [None, *parameter.shape[1:]])
+    count = tf.size(indices)
+    in_range = (indices >= 0) & (indices < height)
+    indices = tf.where(in_range, indices, tf.constant(height, tf.int64))
+    order = tf.argsort(indices, stable=True)
+    ascending = tf.gather(indices, order)
+    previous = tf.concat([tf.constant([-1], tf.int64), ascending], 0)[:-1]
+    segments = tf.cumsum(tf.cast(ascending != previous, tf.int32)) - 1
+    ids = tf.minimum(tf.math.unsorted_segment_min(ascending, segments, count), height)
+    terms = tf.gather(tf.cast(values, parameter.state_dtype), order)
+    sums = tf.math.unsorted_segment_sum(terms, segments, count)
+    valid = ids < height
+    return Rows(ids, tf.where(broadcast_rows(valid, parameter.shape.rank), sums, 0), valid)
+
+
+def densify(parameter: Parameter, rows: Rows) -> tf.Tensor:
+    segments = tf.where(rows.valid, rows.ids, -1)  # A negative segment is dropped.
+    return tf.math.unsorted_segment_sum(rows.values, segments, parameter.shape[0])
+
+
+def listed(parameter: Parameter, rows: Rows) -> tf.Tensor:
+    """A bool for each row of the variable."""
+    return densify(parameter, rows._replace(values=tf.ones_like(rows.ids, tf.float32))) > 0
+
+
+def stored(parameter: Parameter, name: str) -> tf.Variable:
+    return parameter.variable if name == WEIGHTS else parameter.state[name]
+
+
+def gather(parameter: Parameter, name: str, ids: tf.Tensor) -> tf.Tensor:
+    # Not `sparse_read`, which would make every later read of the table a copy.
+    ids = tf.minimum(ids, parameter.shape[0] - 1)
+    return tf.gather(graph.read(stored(parameter, name)), ids)
+
+
+def scatter(parameter: Parameter, ids: tf.Tensor, values: Mapping[str, tf.Tensor]) -> graph.Ops:
+    """Writes rows in place, and skips ids past the end."""
+    names = tuple(values)
+
+    def write(ids: tf.Tensor, updates: list[tf.Tensor]) -> Any:
+        for name, update in zip(names, updates, strict=True):
+            variable = stored(parameter, name)
+            tf.raw_ops.ResourceScatterUpdate(
+                resource=variable.handle, indices=ids, updates=tf.cast(update, variable.dtype)
+            )
+        return tf.constant(True)
+
+    if graph.in_xla():
+        return [write(ids, list(values.values()))]
+
+    # An uncompiled scatter would make every later read of the table a copy. Padding to a power
+    # of two bounds the number of compilations.
+    count = tf.size(ids)
+    powers = tf.constant([0] + [2**k for k in range(4, 31)])
+    padding = tf.gather(powers, tf.searchsorted(powers, [count])[0]) - count
+    ids = tf.concat([ids, tf.fill([padding], tf.constant(parameter.shape[0], ids.dtype))], 0)
+    updates = [tf.pad(x, [[0, padding]] + [[0, 0]] * (x.shape.rank - 1)) for x in values.values()]
+    if names not in parameter.row_writers:
+        parameter.row_writers[names] = tf.function(
+            write, jit_compile=True, reduce_retracing=True, autograph=False
+        )
+    with tf.device(parameter.variable.device):
+        return [parameter.row_writers[names](ids, updates)]

@@ -1,0 +1,129 @@
+"""Lookahead's work before and after the inner optimizer's update."""
+
+import dataclasses
+import functools
+from collections.abc import Hashable, Mapping, Sequence
+
+import tensorflow as tf
+
+from .._library import library
+from . import graph, rows
+from .parameters import Gradient, Group, Parameter, group
+from .routing import Router
+
+SLOW = "slow"
+# Whether `slow` has been taken from the variable yet.
+STARTED = "started"
+# The rows that may have changed since the last sync, kept around a lazy rule.
+TOUCHED = "touched"
+
+
+@dataclasses.dataclass
+class SlowWeights:
+    parameters: Mapping[Hashable, Parameter]
+    sync_period: int
+    slow_step_size: float
+    router: Router
+
+    def _groups(self, gradients: Sequence[Gradient]) -> list[Group]:
+        own = []
+        for parameter, values, indices in gradients:
+            parameter = self.parameters[parameter.key]
+            # A constraint can change any row.
+            by_rows = TOUCHED in parameter.state and parameter.constraint is None
+            own.append(Gradient(parameter, values, indices if by_rows else None))
+        return group(own)
+
+    def prepare(self, gradients: Sequence[Gradient], skip: graph.Flag) -> graph.Ops:
+        """Takes the slow copy of any variable that has none, and marks the rows to change."""
+        ops = []
+        for found in self._groups(gradients):
+            if not self.router.is_fused(found.device):
+                ops += graph.when(graph.negate(skip), functools.partial(_prepare, found))
+                continue
+            with tf.device(found.device):
+                ops.append(
+                    library.ops.TfoLookaheadPrepare(
+                        var=found.handles(),
+                        slow=found.handles(SLOW),
+                        touched=found.handles(TOUCHED),
+                        started=found.handles(STARTED),
+                        indices=found.indices,
+                        skip=skip,
+                        paths=found.paths,
+                    )
+                )
+        return ops
+
+    def sync(self, gradients: Sequence[Gradient], step: tf.Tensor, skip: graph.Flag) -> graph.Ops:
+        ops = []
+        for found in self._groups(gradients):
+            if not self.router.is_fused(found.device):
+                due = tf.logical_and(graph.is_multiple(step, self.sync_period), graph.negate(skip))
+                ops += graph.when(due, functools.partial(self._sync, found))
+                continue
+            with tf.device(found.device):
+                ops.append(
+                    library.ops.ResourceLookaheadSync(
+                        var=found.handles(),
+                        slow=found.handles(SLOW),
+                        touched=found.handles(TOUCHED) if found.sparse else [],
+                        step=step,
+                        sync_period=self.sync_period,
+                        slow_step_size=self.slow_step_size,
+                        skip=skip,
+                        paths=found.paths,
+                    )
+                )
+        return ops
+
+    def _synced(self, slow: tf.Tensor, fast: tf.Tensor) -> tf.Tensor:
+        return slow + self.slow_step_size * (tf.cast(fast, slow.dtype) - slow)
+
+    def _sync(self, found: Group) -> graph.Ops:
+        ops = []
+        for parameter in found.parameters:
+            fast, slow = parameter.variable, parameter.state[SLOW]
+            if found.sparse and not graph.in_xla():
+                ids = tf.where(graph.read(parameter.state[TOUCHED]))[:, 0]
+                synced = self._synced(
+                    rows.gather(parameter, SLOW, ids), rows.gather(parameter, rows.WEIGHTS, ids)
+                )
+                ops += rows.scatter(parameter, ids, {SLOW: synced, rows.WEIGHTS: synced})
+            else:
+                synced = self._synced(graph.read(slow), graph.read(fast))
+                ops += [graph.write(slow, synced), graph.write(fast, synced)]
+            if found.sparse:
+                none = tf.zeros(parameter.shape[:1], tf.bool)
+                ops.append(graph.write(parameter.state[TOUCHED], none))
+        return ops
+
+
+def _prepare(found: Group) -> graph.Ops:
+    parameters = found.parameters
+    started = [graph.read(parameter.state[STARTED]) for parameter in parameters]
+
+    def start() -> graph.Ops:
+        ops = []
+        for parameter, keep in zip(parameters, started, strict=True):
+            slow = parameter.state[SLOW]
+            fast = tf.cast(graph.read(parameter.variable), slow.dtype)
+            ops.append(graph.write(slow, tf.where(keep, graph.read(slow), fast)))
+            ops.append(graph.write(parameter.state[STARTED], True))
+        return ops
+
+    ops = graph.when(tf.logical_not(tf.reduce_all(started)), start)
+    for parameter, _, indices in found.gradients:
+        touched = parameter.state.get(TOUCHED)
+        if touched is None:
+            continue
+        if indices is None:
+            ops.append(graph.write(touched, tf.ones(touched.shape, tf.bool)))
+        else:
+            marks = tf.ones_like(indices, tf.bool)
+            ops.append(
+                tf.raw_ops.ResourceScatterUpdate(
+                    resource=touched.handle, indices=indices, updates=marks
+                )
+            )
+    return ops

@@ -1,0 +1,188 @@
+"""One call of `apply`: all-reduce, accumulate, clip, update, constrain, average, count."""
+
+import dataclasses
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from . import accumulation, averaging, checks, graph, norms, rows
+from .calls import FusedCall, Inputs, PortableCall
+from .parameters import Gradient, Group, Parameter, group
+from .routing import Router
+from .rule import Rule
+from .slow_weights import SlowWeights
+
+
+@dataclasses.dataclass
+class Step:
+    """An optimizer's settings and state, as they are when `apply` is called."""
+
+    rule: Rule
+    arguments: Mapping[str, Any]
+    parameters: Sequence[Parameter]
+    router: Router
+    # The number of updates made, and of micro-batches since the last one.
+    counter: tf.Variable
+    micro_counter: tf.Variable | None
+    learning_rate: Callable[[], Any]
+    weight_decay: float
+    lazy: bool
+    clipnorm: float | None
+    global_clipnorm: float | None
+    clipvalue: float | None
+    accumulation_steps: int | None
+    ema_momentum: float | None
+    ema_overwrite_frequency: int | None
+    loss_scale: Any = None
+    skip_non_finite: bool = False
+    slow_weights: SlowWeights | None = None
+
+    def run(self, gradients: Sequence[Gradient]) -> graph.Flag:
+        """Returns whether the step was skipped."""
+        gradients = _all_reduce(gradients)
+        scale = None if self.loss_scale is None else 1 / graph.double(self.loss_scale)
+        if not self.accumulation_steps:
+            return self._update(gradients, scale, self.skip_non_finite)[0]
+
+        with graph.after(checks.check_gradients(gradients)):
+            skip = False
+            if self.skip_non_finite:
+                squares = norms.squared_norms(group(gradients), self.router)
+                skip = tf.logical_not(norms.all_finite(squares))
+            graph.when(graph.negate(skip), lambda: self._accumulate(gradients, scale))
+        return skip
+
+    def _accumulate(self, gradients: Sequence[Gradient], scale: tf.Tensor | None) -> graph.Ops:
+        steps = self.accumulation_steps or 1
+        ops = [op for gradient in gradients for op in accumulation.add(gradient, scale)]
+        count = graph.read(self.micro_counter) + 1
+        due = count >= steps
+
+        def update() -> graph.Ops:
+            totals = [accumulation.total(gradient) for gradient in gradients]
+            with graph.after(self._update(totals, graph.double(1 / steps), False)[1]):
+                return [op for total in totals for op in accumulation.reset(total.parameter)]
+
+        with graph.after(ops + graph.when(due, update)):
+            return [graph.write(self.micro_counter, tf.where(due, tf.zeros_like(count), count))]
+
+    def _update(
+        self, gradients: Sequence[Gradient], scale: tf.Tensor | None, skip_non_finite: bool
+    ) -> tuple[graph.Flag, graph.Ops]:
+        overwrites = [gradient for gradient in gradients if gradient.parameter.overwritten]
+        gradients = [gradient for gradient in gradients if not gradient.parameter.overwritten]
+        groups = group(gradients)
+        scales, skip = self._scales(groups, scale, skip_non_finite)
+        step = graph.read(self.counter) + 1
+        inputs = Inputs(
+            self.rule,
+            self.arguments,
+            step,
+            tf.reshape(graph.double(self.learning_rate()), []),
+            self.weight_decay,
+            self.clipvalue,
+            self.lazy,
+            scales,
+        )
+        calls = [
+            (FusedCall if self.router.is_fused(found.device) else PortableCall)(found, inputs)
+            for found in groups
+        ]
+
+        # Nothing may be written until all is checked. A fused op that goes first checks itself.
+        leads = bool(calls) and isinstance(calls[0], FusedCall) and self.slow_weights is None
+        done = [op for call in calls[leads:] for op in call.check()]
+        done += checks.check_gradients(overwrites)
+        with graph.after(done):
+            if leads:
+                done = calls[0].run(skip)
+            elif self.slow_weights is not None:
+                done += self.slow_weights.prepare(gradients, skip)
+        with graph.after(done):
+            done += [op for call in calls[leads:] for op in call.run(skip)]
+        with graph.after(done):
+            if self.slow_weights is not None:
+                done = self.slow_weights.sync(gradients, step, skip) or done
+        with graph.after(done):
+            finish = lambda: self._finish(gradients, overwrites, step)  # noqa: E731
+            constrained = any(gradient.parameter.constraint for gradient in gradients)
+            if constrained or overwrites or self.ema_momentum is not None:
+                done = graph.when(graph.negate(skip), finish) or done
+        with graph.after(done):
+            advance = 1 if skip is False else tf.cast(tf.logical_not(skip), tf.int64)
+            advance = tf.convert_to_tensor(advance, tf.int64)
+            return skip, [
+                tf.raw_ops.AssignAddVariableOp(resource=self.counter.handle, value=advance)
+            ]
+
+    def _scales(
+        self, groups: Sequence[Group], scale: tf.Tensor | None, skip_non_finite: bool
+    ) -> tuple[tf.Tensor | None, graph.Flag]:
+        """Each gradient's factor for the loss scale and clipping, and whether to skip."""
+        count = sum(len(found.positions) for found in groups)
+        scales = None if scale is None else tf.fill([count], scale)
+        limit = self.clipnorm or self.global_clipnorm
+        if count == 0 or not (limit or skip_non_finite):
+            return scales, False
+        squares = norms.squared_norms(groups, self.router)
+        skip = tf.logical_not(norms.all_finite(squares)) if skip_non_finite else False
+        if limit:
+            unscaled = squares if scales is None else squares * tf.square(scales)
+            factors = norms.clip_factors(unscaled, limit, jointly=not self.clipnorm)
+            scales = factors if scales is None else factors * scales
+        return scales, skip
+
+    def _finish(
+        self, gradients: Sequence[Gradient], overwrites: Sequence[Gradient], step: tf.Tensor
+    ) -> graph.Ops:
+        ops = constrain(gradients)
+        for gradient in overwrites:
+            value = gradient.values
+            if gradient.indices is not None:
+                value = rows.densify(gradient.parameter, rows.sum_repeats(gradient))
+            ops.append(graph.write(gradient.parameter.variable, value))
+        if self.ema_momentum is not None:
+            averaged = [parameter for parameter in self.parameters if not parameter.overwritten]
+            ops += averaging.advance(averaged, step, self.ema_momentum)
+            if self.ema_overwrite_frequency:
+                due = graph.is_multiple(step, self.ema_overwrite_frequency)
+                ops += graph.when(due, lambda: averaging.overwrite_weights(averaged))
+        return ops
+
+
+def constrain(gradients: Sequence[Gradient]) -> graph.Ops:
+    return [
+        graph.write(parameter.variable, parameter.constraint(graph.read(parameter.variable)))
+        for parameter, _, _ in gradients
+        if parameter.constraint is not None
+    ]
+
+
+def _all_reduce(gradients: Sequence[Gradient]) -> Sequence[Gradient]:
+    """Sums over the replicas. Sparse gradients stay sparse."""
+    if not tf.distribute.has_strategy():
+        return gradients
+    context = tf.distribute.get_replica_context()
+    if context is None:
+        raise RuntimeError("Under a strategy, call `apply` inside `strategy.run`.")
+    if context.num_replicas_in_sync == 1:
+        return gradients
+
+    def pack(gradient: Gradient) -> Any:
+        parameter, values, indices = gradient
+        if indices is None:
+            return values
+        return tf.IndexedSlices(values, indices, tf.constant(parameter.shape.as_list(), tf.int64))
+
+    summed = [pack(gradient) for gradient in gradients if not gradient.parameter.overwritten]
+    sums = iter(context.all_reduce(tf.distribute.ReduceOp.SUM, summed) if summed else [])
+    reduced = []
+    for gradient in gradients:
+        if gradient.parameter.overwritten:  # A float8 statistic, of which the largest counts.
+            value = tf.reduce_max(context.all_gather(gradient.values[None], 0), 0)
+        else:
+            value = next(sums)
+        parts = (value.values, value.indices) if isinstance(value, tf.IndexedSlices) else (value,)
+        reduced.append(Gradient(gradient.parameter, *parts))
+    return reduced

@@ -1,0 +1,1 @@
+"""What adapts the engine to Keras 3: the base classes and the wrappers."""

@@ -1,0 +1,181 @@
+"""What all of our Keras optimizers share: their variables, their gradients and their files."""
+
+import re
+from collections.abc import Hashable, Iterable, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from .._engine.parameters import Gradient, Parameter, pair_up
+from .stored_state import HEADER, Entry, StoredState
+
+register = keras.saving.register_keras_serializable(package="tf_fused_optimizers")
+
+
+class Parameters:
+    """Keeps the model's variables where Keras does not take them for the optimizer's."""
+
+    def __init__(self) -> None:
+        self.by_key: dict[Hashable, Parameter] = {}
+
+
+class BaseOptimizer(keras.optimizers.Optimizer):
+    """A Keras optimizer whose state is stored under names."""
+
+    # Otherwise `tf.train.Checkpoint` would store each list attribute by position.
+    _self_setattr_tracking = False
+    built: bool
+
+    def _start_state(self, kind: str) -> None:
+        if keras.backend.backend() != "tensorflow":
+            raise RuntimeError(
+                f"{kind} needs Keras's TensorFlow backend, but it is {keras.backend.backend()!r}. "
+                "Set KERAS_BACKEND=tensorflow."
+            )
+        self._parameters = Parameters()
+        self._stored = StoredState(kind)
+        self._track_trackable(self._stored, HEADER)
+
+    def _store_scalar(self, name: str, variable: keras.Variable) -> None:
+        self._stored.scalars[name] = variable.value
+        self._track_trackable(variable.value, name, overwrite=True)
+
+    def _add_scalar(self, name: str, value: float, dtype: str) -> keras.Variable:
+        with tf.init_scope():
+            variable = self.add_variable(
+                (),
+                lambda shape, dtype: tf.constant(value, dtype),
+                dtype,
+                aggregation="only_first_replica",
+                name=name,
+            )
+            self._store_scalar(name, variable)
+        return variable
+
+    def _add_slot(
+        self,
+        parameter: Parameter,
+        slot: str,
+        shape: Sequence[int] | None = None,
+        dtype: tf.DType | None = None,
+        initial_value: Any = 0,
+        dispensable: bool = False,
+    ) -> None:
+        """Adds state to the parameter being built. `initial_value` may be a function."""
+        shape = parameter.shape.as_list() if shape is None else list(shape)
+        dtype = dtype or parameter.state_dtype
+
+        def initial() -> tf.Tensor:
+            if callable(initial_value):
+                return tf.cast(initial_value(), dtype)
+            return tf.fill(tf.constant(shape, tf.int64), tf.cast(initial_value, dtype))
+
+        name = f"{re.sub(r'[^A-Za-z0-9_.]', '_', parameter.path)}_{slot}"
+        with self._distribution_strategy.extended.colocate_vars_with(parameter.variable):
+            variable = self.add_variable(
+                shape, lambda shape, dtype: initial(), dtype.name, name=name
+            ).value
+        parameter.state[slot] = variable
+        self._stored.slots[-1][slot] = Entry(variable, initial, dispensable)
+        self._track_trackable(variable, f"{slot}_{len(self._stored.slots) - 1}")
+
+    def _build_state(self, parameter: Parameter) -> None:
+        """Adds one variable's slots."""
+
+    def _before_build(self, parameters: Sequence[Parameter]) -> None:
+        """Sees all variables before any has state."""
+
+    def build(self, variables: Iterable[Any]) -> None:
+        """Creates the state for `variables`. The first `apply` does so if nothing else has."""
+        if self.built:
+            return
+        parameters = [self._describe(variable) for variable in variables]
+        _refuse_repeats(parameters)
+        with tf.init_scope():
+            self._before_build(parameters)
+            for index, parameter in enumerate(parameters):
+                self._parameters.by_key[parameter.key] = parameter
+                self._trainable_variables.append(parameter.owner)
+                self._trainable_variables_indices[parameter.key] = index
+                self._stored.paths.append(parameter.path)
+                self._stored.slots.append({})
+                self._build_state(parameter)
+        self.built = self._stored.built = True
+        self._stored.finish_loading()
+
+    def _describe(self, owner: Any) -> Parameter:
+        if isinstance(owner, keras.Variable):
+            variable, path = owner.value, owner.path
+        elif isinstance(owner, tf.Variable):
+            variable, path = owner, owner.name.removesuffix(":0")
+        else:
+            raise TypeError(f"An optimizer updates variables, but was given {owner!r}.")
+        return Parameter(self._var_key(owner), path, variable, owner)
+
+    def _resolve(self, variables: Iterable[Any] | None) -> list[Any]:
+        """The variables of a step, with their state built and loaded."""
+        if variables is None and not self.built:
+            raise ValueError("Pass the variables with the gradients, or call `build` first.")
+        variables = list(self._trainable_variables if variables is None else variables)
+        self.build(variables)
+        self._stored.finish_loading()
+        return variables
+
+    def _pair_up(self, grads: Sequence[Any], variables: Sequence[Any]) -> list[Gradient]:
+        """Checks the whole step, and leaves out the missing gradients."""
+        if len(grads) != len(variables):
+            raise ValueError(f"There are {len(grads)} gradients for {len(variables)} variables.")
+        parameters = [self._find(variable) for variable in variables]
+        _refuse_repeats(parameters)
+        pairs = zip(parameters, grads, strict=True)
+        gradients = [pair_up(parameter, grad) for parameter, grad in pairs if grad is not None]
+        if not gradients:
+            raise ValueError("No gradients provided for any variable.")
+        return gradients
+
+    def _find(self, variable: Any) -> Parameter:
+        known = isinstance(variable, keras.Variable | tf.Variable)
+        parameter = self._parameters.by_key.get(self._var_key(variable)) if known else None
+        if parameter is None:
+            raise ValueError(
+                f"Unknown {self._describe(variable)}: this optimizer was built for other "
+                "variables. Call `build` with all of them first, or make a new optimizer."
+            )
+        return parameter
+
+    def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Any]]) -> Any:
+        """Applies pairs of a gradient and its variable, and returns `iterations`."""
+        pairs = list(grads_and_vars)
+        self.apply([grad for grad, _ in pairs], [variable for _, variable in pairs])
+        return self.iterations
+
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        """Assigns one array to each of `variables`."""
+        variables = self.variables
+        if not self.built:
+            raise ValueError("Call `build` before `set_weights`.")
+        if len(weights) != len(variables):
+            raise ValueError(f"There are {len(weights)} weights for {len(variables)} variables.")
+        values = [tf.convert_to_tensor(w, v.dtype) for v, w in zip(variables, weights, strict=True)]
+        for variable, value in zip(variables, values, strict=True):
+            if variable.shape != value.shape:
+                raise ValueError(
+                    f"'{variable.path}' has shape {variable.shape}, but is given {value.shape}."
+                )
+        for variable, value in zip(variables, values, strict=True):
+            variable.assign(value)
+
+    def save_own_variables(self, store: Any) -> None:
+        self._stored.save(store)
+
+    def load_own_variables(self, store: Any) -> None:
+        self._stored.load(store)
+
+
+def _refuse_repeats(parameters: Sequence[Parameter]) -> None:
+    seen = set()
+    for parameter in parameters:
+        if parameter.key in seen:
+            raise ValueError(f"The {parameter} is listed twice. Sum its gradients instead.")
+        seen.add(parameter.key)

@@ -1,0 +1,220 @@
+"""Lookahead, and Ranger: Lookahead around RectifiedAdam."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import keras
+import tensorflow as tf
+
+from .. import _arguments
+from .._engine import checks, graph, slow_weights
+from .._engine.parameters import Parameter
+from .._engine.routing import Router
+from .._engine.step import constrain
+from .._rules.radam import RectifiedAdam
+from .base import register
+from .rule_optimizer import RuleOptimizer
+from .wrapper import Wrapper
+
+# Keras gives every optimizer these. On a wrapper they are the inner optimizer's.
+_INNER_SETTINGS = (
+    "weight_decay",
+    "clipnorm",
+    "global_clipnorm",
+    "clipvalue",
+    "use_ema",
+    "ema_momentum",
+    "ema_overwrite_frequency",
+    "loss_scale_factor",
+    "gradient_accumulation_steps",
+)
+
+
+@register
+class Lookahead(Wrapper):
+    """Lookahead (Zhang et al., 2019) around any Keras optimizer.
+
+    After every `sync_period` updates of the inner optimizer:
+
+        slow += slow_step_size * (w - slow)
+        w = slow
+
+    `slow` starts as a variable's value just before its first update. The inner optimizer's
+    settings, such as `learning_rate`, can be read and set on this object.
+
+    >>> optimizer = Lookahead(keras.optimizers.SGD(0.1), sync_period=5)
+
+    Args:
+        optimizer: The inner optimizer, or Keras's name for one.
+        sync_period: The number of updates from one sync to the next.
+        slow_step_size: How far the slow weights move towards the fast ones, from 0 to 1.
+        fused: As for the rules. None follows the inner optimizer if that is one of them.
+        name: The optimizer's name.
+    """
+
+    def __init__(
+        self,
+        optimizer: Any,
+        *,
+        sync_period: int = 6,
+        slow_step_size: float = 0.5,
+        fused: bool | None = None,
+        name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if kwargs:
+            raise ValueError(
+                f"Lookahead does not take {sorted(kwargs)}. "
+                "Clipping and Keras's other settings belong on the inner optimizer."
+            )
+        if isinstance(optimizer, str | dict):
+            optimizer = keras.optimizers.get(optimizer)
+        if not isinstance(optimizer, keras.optimizers.Optimizer):
+            raise TypeError(f"`optimizer` must be a Keras 3 optimizer, but is {optimizer!r}.")
+        super().__init__(learning_rate=float, name=name)
+        for setting in _INNER_SETTINGS:
+            del self.__dict__[setting]
+        self.sync_period = _arguments.integer("sync_period", sync_period, 1)
+        self.slow_step_size = _arguments.number("slow_step_size", slow_step_size, "[0, 1]")
+        self.fused = None if fused is None else _arguments.flag("fused", fused)
+        self._wraps_rule = isinstance(optimizer, RuleOptimizer)
+        inherit = self._wraps_rule and fused is None
+        self._router = optimizer._router if inherit else Router(self.fused)
+        self.inner_optimizer = optimizer
+        self._start_wrapping("Lookahead")
+
+    def _belongs_to_inner(self, name: str) -> bool:
+        public = not name.startswith("_") or name == "_model_variables_moving_average"
+        own = name in self.__dict__ or hasattr(type(self), name)
+        return public and not own and hasattr(self.__dict__.get("inner_optimizer"), name)
+
+    def __getattr__(self, name: str) -> Any:
+        if self._belongs_to_inner(name):
+            return getattr(self.inner_optimizer, name)
+        return object.__getattribute__(self, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if self._belongs_to_inner(name):
+            setattr(self.inner_optimizer, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    def _build_state(self, parameter: Parameter) -> None:
+        if parameter.overwritten:
+            return
+        self._add_slot(parameter, slow_weights.SLOW)
+        self._add_slot(parameter, slow_weights.STARTED, (), tf.bool)
+        # A moving average can overwrite any row.
+        lazy = self._wraps_rule and self.lazy and not self.use_ema
+        if lazy and parameter.shape.rank > 0:
+            self._add_slot(
+                parameter,
+                slow_weights.TOUCHED,
+                parameter.shape[:1],
+                tf.bool,
+                initial_value=1,
+                dispensable=True,
+            )
+
+    def scale_loss(self, loss: Any) -> Any:
+        return self.inner_optimizer.scale_loss(loss)
+
+    def apply(self, grads: Sequence[Any], trainable_variables: Iterable[Any] | None = None) -> None:
+        """Makes one step of the inner optimizer, and syncs if it is time."""
+        if len(grads) == 0:
+            return
+        if self._wraps_rule:
+            self._apply(grads, trainable_variables)
+        else:
+            self._apply_around_other(grads, trainable_variables)
+
+    def _slow_weights(self) -> slow_weights.SlowWeights:
+        return slow_weights.SlowWeights(
+            self._parameters.by_key, self.sync_period, self.slow_step_size, self._router
+        )
+
+    def _apply(
+        self, grads: Sequence[Any], variables: Iterable[Any] | None, **wrapping: Any
+    ) -> graph.Flag:
+        variables = self._resolve(variables)
+        for variable in variables:
+            self._find(variable)
+        return self.inner_optimizer._apply(
+            grads, variables, slow_weights=self._slow_weights(), **wrapping
+        )
+
+    def _apply_around_other(self, grads: Sequence[Any], variables: Iterable[Any] | None) -> None:
+        variables = self._resolve(variables)
+        gradients = [g for g in self._pair_up(grads, variables) if not g.parameter.overwritten]
+        slow = self._slow_weights()
+        with graph.after(checks.check_gradients(gradients)):
+            prepared = slow.prepare(gradients, skip=False)
+        with graph.after(prepared):
+            before = self._updates_made()
+            self.inner_optimizer.apply(grads, variables)
+        # The count stands still on a micro-batch and on a skipped step.
+        step = self._updates_made()
+        slow.sync(gradients, step, skip=tf.equal(step, before))
+        if any(gradient.parameter.constraint for gradient in gradients):
+            graph.when(graph.is_multiple(step, self.sync_period), lambda: constrain(gradients))
+
+    def _updates_made(self) -> tf.Tensor:
+        return tf.cast(tf.convert_to_tensor(self.iterations), tf.int64)
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            "name": self.name,
+            "optimizer": keras.optimizers.serialize(self.inner_optimizer),
+            "sync_period": self.sync_period,
+            "slow_step_size": self.slow_step_size,
+            "fused": self.fused,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Lookahead":
+        config = dict(config)
+        inner = keras.optimizers.deserialize(config.pop("optimizer"), custom_objects)
+        return cls(inner, **config)
+
+
+@register
+class Ranger(Lookahead):
+    """Lookahead around RectifiedAdam.
+
+    >>> optimizer = Ranger(1e-3, total_steps=10_000, min_lr=1e-5)
+
+    Args:
+        learning_rate: A number, a Keras schedule or a function.
+        sync_period: The number of updates from one sync to the next.
+        slow_step_size: How far the slow weights move towards the fast ones, from 0 to 1.
+        name: The optimizer's name.
+        **kwargs: Any argument of `RectifiedAdam`.
+    """
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        *,
+        sync_period: int = 6,
+        slow_step_size: float = 0.5,
+        name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        inner = RectifiedAdam(learning_rate, **kwargs)
+        super().__init__(inner, sync_period=sync_period, slow_step_size=slow_step_size, name=name)
+        self.fused = inner.fused
+
+    def get_config(self) -> dict[str, Any]:
+        return {
+            **self.inner_optimizer.get_config(),
+            "name": self.name,
+            "sync_period": self.sync_period,
+            "slow_step_size": self.slow_step_size,
+        }
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Ranger":
+        config, method_exclusions = RuleOptimizer._decode(config, custom_objects)
+        optimizer = cls(**config)
+        optimizer.inner_optimizer._method_exclusions = method_exclusions
+        return optimizer

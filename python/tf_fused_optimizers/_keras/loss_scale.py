@@ -1,0 +1,90 @@
+"""Dynamic loss scaling inside the fused step."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+
+from .. import _arguments
+from .._engine import graph
+from .base import register
+from .lookahead import Lookahead
+from .rule_optimizer import RuleOptimizer
+from .wrapper import Wrapper
+
+_FLOAT32 = np.finfo(np.float32)
+
+
+@register
+class LossScaleOptimizer(Wrapper, keras.optimizers.LossScaleOptimizer):
+    """Keras's `LossScaleOptimizer`, without its passes over every gradient and table.
+
+    Around one of this package's rules, or Lookahead around one, a step reads the gradients once
+    more and writes none, sparse gradients stay sparse, and all replicas skip a step together.
+    Around any other optimizer it takes Keras's own steps.
+
+    >>> optimizer = LossScaleOptimizer(LAMB(1e-3, lazy=True))
+
+    Args:
+        inner_optimizer: The optimizer to wrap.
+        initial_scale: The first loss scale.
+        dynamic_growth_steps: The number of finite steps in a row after which the scale doubles.
+            A step that is not finite is skipped, and halves it.
+        name: The optimizer's name.
+    """
+
+    def __init__(
+        self,
+        inner_optimizer: keras.optimizers.Optimizer,
+        initial_scale: float = 2.0**15,
+        dynamic_growth_steps: int = 2000,
+        name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        if not isinstance(inner_optimizer, keras.optimizers.Optimizer):
+            raise TypeError(
+                f"`inner_optimizer` must be a Keras 3 optimizer, but is {inner_optimizer!r}."
+            )
+        super().__init__(
+            inner_optimizer,
+            initial_scale=_arguments.positive("initial_scale", initial_scale),
+            dynamic_growth_steps=_arguments.integer(
+                "dynamic_growth_steps", dynamic_growth_steps, 1
+            ),
+            name=name,
+            **kwargs,
+        )
+        self._start_wrapping("LossScaleOptimizer")
+        self.step_counter = self._add_scalar("step_counter", 0, "int64")
+        self.dynamic_scale = self._add_scalar("dynamic_scale", self.initial_scale, "float32")
+
+    def scale_loss(self, loss: Any) -> Any:
+        return keras.ops.multiply(loss, self.dynamic_scale)
+
+    def apply(self, grads: Sequence[Any], trainable_variables: Iterable[Any] | None = None) -> None:
+        """Makes one step from gradients of the scaled loss, unless any is not finite."""
+        if len(grads) == 0:
+            return
+        inner, variables = self.inner_optimizer, self._resolve(trainable_variables)
+        if isinstance(inner, RuleOptimizer) or (isinstance(inner, Lookahead) and inner._wraps_rule):
+            scale = graph.read(self.dynamic_scale.value)
+            skipped = inner._apply(grads, variables, loss_scale=scale, skip_non_finite=True)
+            self._adjust(scale, skipped)
+        else:
+            super().apply(grads, variables)
+
+    def _adjust(self, scale: tf.Tensor, skipped: graph.Flag) -> None:
+        count = graph.read(self.step_counter.value) + 1
+        grow = count >= self.dynamic_growth_steps
+        factor = tf.where(skipped, 0.5, tf.where(grow, 2.0, 1.0))
+        # A scale of 0 or infinity could never recover.
+        scale = tf.clip_by_value(scale * factor, _FLOAT32.tiny, _FLOAT32.max)
+        graph.write(self.dynamic_scale.value, scale)
+        restart = tf.logical_or(skipped, grow)
+        graph.write(self.step_counter.value, tf.where(restart, tf.zeros_like(count), count))
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> Any:
+        return super().from_config(dict(config), custom_objects)  # Keras's empties the config.

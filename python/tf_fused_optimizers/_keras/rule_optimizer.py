@@ -1,0 +1,257 @@
+"""The base class of the rules: Keras's arguments and methods over the engine's step."""
+
+import warnings
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
+
+import keras
+import tensorflow as tf
+
+from .. import _arguments
+from .._engine import accumulation, averaging, graph
+from .._engine.parameters import Parameter
+from .._engine.routing import Router
+from .._engine.rule import Rule
+from .._engine.step import Step
+from . import exclusions, rates
+from .base import BaseOptimizer
+
+_METHOD_EXCLUSIONS = "weight_decay_method_exclusions"
+
+
+class RuleOptimizer(BaseOptimizer):
+    """A subclass gives its `_rule`, its own arguments, and the slots that they call for."""
+
+    _rule: ClassVar[Rule]
+    # Constructor arguments that are attributes of the same name.
+    _own_arguments: ClassVar[tuple[str, ...]]
+    _learning_rate: Any
+
+    def __init__(
+        self,
+        learning_rate: Any,
+        *,
+        weight_decay: float | None,
+        exclude_from_weight_decay: _arguments.Patterns = None,
+        lazy: bool = False,
+        fused: bool | None = None,
+        **kwargs: Any,
+    ) -> None:
+        weight_decay = 0.0 if weight_decay is None else weight_decay
+        # Given a function, Keras makes no variable for the rate. Ours is made below.
+        super().__init__(
+            learning_rate=float,
+            weight_decay=_arguments.non_negative("weight_decay", weight_decay),
+            **_checked_keras_arguments(kwargs),
+        )
+        self._start_state(self._rule.name)
+        self._store_scalar("step", self._iterations)
+        self.learning_rate = learning_rate
+        self.lazy = _arguments.flag("lazy", lazy)
+        self._router = Router(None if fused is None else _arguments.flag("fused", fused))
+        self._decay_patterns = _arguments.patterns(
+            "exclude_from_weight_decay", exclude_from_weight_decay
+        )
+        self._method_exclusions = exclusions.MethodExclusions()
+        self._warned_of_dense = False
+        if self.gradient_accumulation_steps:
+            self._add_scalar("micro_step", 0, "int64")
+
+    def _slot_names(self, rank: int) -> Iterable[str]:
+        raise NotImplementedError
+
+    def _op_arguments(self) -> dict[str, Any]:
+        raise NotImplementedError
+
+    @property
+    def fused(self) -> bool | None:
+        return self._router.fused
+
+    @property
+    def iterations(self) -> keras.Variable:
+        """The number of updates made. Skipped steps and micro-batches do not count."""
+        return self._iterations
+
+    @property
+    def learning_rate(self) -> Any:
+        """The variable that holds the rate, or a schedule's value for the next update."""
+        return self._current_rate()
+
+    @learning_rate.setter
+    def learning_rate(self, rate: Any) -> None:
+        self._set_rate(rate)
+
+    def _current_rate(self) -> Any:
+        if not callable(self._learning_rate):
+            return self._learning_rate
+        return rates.evaluate(self._learning_rate, graph.read(self._iterations.value))
+
+    def _set_rate(self, rate: Any) -> None:
+        current = self._learning_rate
+        has_variable = isinstance(current, keras.Variable)
+        if not (has_variable and tf.is_tensor(rate)):
+            rate = rates.check(rate)
+        if callable(rate):
+            self._learning_rate = rate
+            if has_variable:
+                self._untrack_variable(current)
+                self._delete_tracking("learning_rate")
+                del self._stored.scalars["learning_rate"]
+        elif has_variable:
+            current.assign(rate)
+        elif current is float:
+            dtype = "float64" if keras.config.floatx() == "float64" else "float32"
+            self._learning_rate = self._add_scalar("learning_rate", rate, dtype)
+        else:
+            raise TypeError(
+                "This optimizer's learning rate follows a schedule, so it cannot be set to a "
+                "number. Construct the optimizer with a number instead."
+            )
+
+    def exclude_from_weight_decay(
+        self, var_list: Iterable[Any] | None = None, var_names: _arguments.Patterns = None
+    ) -> None:
+        """Excludes these variables, and those whose `name` matches, on top of the argument."""
+        if self.built:
+            raise ValueError("Call `exclude_from_weight_decay` before the optimizer is built.")
+        listed = [self._describe(variable) for variable in var_list or []]
+        self._method_exclusions = exclusions.MethodExclusions(
+            _arguments.patterns("var_names", var_names) or [],
+            [parameter.path for parameter in listed],
+            {parameter.key for parameter in listed},
+        )
+
+    def _before_build(self, parameters: Sequence[Parameter]) -> None:
+        self._exclude(
+            parameters,
+            exclusions.matching("exclude_from_weight_decay", self._decay_patterns, parameters),
+        )
+
+    def _exclude(self, parameters: Sequence[Parameter], undecayed: set[Any]) -> None:
+        for parameter in parameters:
+            excluded = parameter.key in undecayed or self._method_exclusions.covers(parameter)
+            parameter.decayed = not excluded
+
+    def _build_state(self, parameter: Parameter) -> None:
+        shape = parameter.shape.as_list()
+        if not parameter.overwritten:
+            for slot in self._slot_names(len(shape)):
+                self._add_slot(parameter, slot, self._rule.slot_shape(slot, shape))
+            if self.use_ema:
+                weights = parameter.variable.read_value
+                self._add_slot(parameter, averaging.AVERAGE, initial_value=weights)
+        if self.gradient_accumulation_steps:
+            self._add_slot(parameter, accumulation.SUM)
+            if shape and (self.lazy or not self._rule.moves_unlisted_rows):
+                self._add_slot(parameter, accumulation.LISTED, shape[:1], tf.bool)
+
+    def apply(self, grads: Sequence[Any], trainable_variables: Iterable[Any] | None = None) -> None:
+        """Makes one step. The variables default to those that the optimizer was built for."""
+        self._apply(grads, trainable_variables)
+
+    def _apply(
+        self, grads: Sequence[Any], variables: Iterable[Any] | None, **wrapping: Any
+    ) -> graph.Flag:
+        """`wrapping` holds a wrapper's fields of the `Step`. Returns whether it was skipped."""
+        if len(grads) == 0:
+            return False
+        variables = self._resolve(variables)
+        gradients = self._pair_up(grads, variables)
+        if len(gradients) < len(grads):
+            pairs = zip(grads, variables, strict=True)
+            missing = [self._find(variable).path for grad, variable in pairs if grad is None]
+            warnings.warn(f"Gradients do not exist for the variables {missing}.", stacklevel=2)
+        if self.lazy and not self._warned_of_dense and all(g.indices is None for g in gradients):
+            self._warned_of_dense = True
+            warnings.warn(
+                "`lazy=True` has no effect, because no gradient is sparse. A regularizer on an "
+                "embedding table, or a second use of it, makes its gradient dense.",
+                stacklevel=2,
+            )
+        step = Step(
+            rule=self._rule,
+            arguments=self._op_arguments(),
+            parameters=list(self._parameters.by_key.values()),
+            router=self._router,
+            counter=self._iterations.value,
+            micro_counter=self._stored.scalars.get("micro_step"),
+            learning_rate=self._rate_for_op,
+            weight_decay=self.weight_decay or 0.0,
+            lazy=self.lazy,
+            clipnorm=self.clipnorm,
+            global_clipnorm=self.global_clipnorm,
+            clipvalue=self.clipvalue,
+            accumulation_steps=self.gradient_accumulation_steps,
+            ema_momentum=self.ema_momentum if self.use_ema else None,
+            ema_overwrite_frequency=self.ema_overwrite_frequency,
+            **{"loss_scale": self.loss_scale_factor, **wrapping},
+        )
+        with tf.name_scope(self._rule.name):
+            return step.run(gradients)
+
+    def _rate_for_op(self) -> Any:
+        return self._current_rate()
+
+    @property
+    def _model_variables_moving_average(self) -> list[tf.Variable | None]:
+        # Keras's `finalize_variable_values` and `SwapEMAWeights` look for this name.
+        if not self.use_ema:
+            raise AttributeError("There is no moving average without `use_ema=True`.")
+        return [p.state.get(averaging.AVERAGE) for p in self._parameters.by_key.values()]
+
+    def finalize_variable_values(self, var_list: Iterable[Any]) -> None:
+        """With `use_ema=True`, replaces the variables by their moving averages."""
+        if self.use_ema and self.built:
+            for parameter in map(self._find, var_list):
+                if not parameter.overwritten:
+                    average = parameter.state[averaging.AVERAGE]
+                    parameter.variable.assign(tf.cast(average, parameter.dtype))
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        config.update({name: getattr(self, name) for name in self._own_arguments})
+        patterns = self._decay_patterns
+        config.update(
+            exclude_from_weight_decay=None if patterns is None else list(patterns),
+            lazy=self.lazy,
+            fused=self.fused,
+        )
+        method = self._method_exclusions
+        if method.names or method.paths:
+            config[_METHOD_EXCLUSIONS] = {"names": list(method.names), "paths": list(method.paths)}
+        return config
+
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "RuleOptimizer":
+        config, method_exclusions = cls._decode(config, custom_objects)
+        optimizer = cls(**config)
+        optimizer._method_exclusions = method_exclusions
+        return optimizer
+
+    @staticmethod
+    def _decode(
+        config: dict[str, Any], custom_objects: Any
+    ) -> tuple[dict[str, Any], exclusions.MethodExclusions]:
+        """Splits a config into the constructor's arguments and the rest."""
+        config = dict(config)
+        if isinstance(config.get("learning_rate"), dict):
+            config["learning_rate"] = keras.saving.deserialize_keras_object(
+                config["learning_rate"], custom_objects
+            )
+        return config, exclusions.MethodExclusions(**config.pop(_METHOD_EXCLUSIONS, {}))
+
+
+def _checked_keras_arguments(arguments: dict[str, Any]) -> dict[str, Any]:
+    """Keras lets through values that would be ignored, or would fail in the first step."""
+    arguments = dict(arguments)
+    for name, check in {
+        "clipnorm": _arguments.non_negative,
+        "clipvalue": _arguments.non_negative,
+        "global_clipnorm": _arguments.non_negative,
+        "loss_scale_factor": _arguments.positive,
+        "ema_momentum": lambda name, value: _arguments.number(name, value, "[0, 1]"),
+        "gradient_accumulation_steps": lambda name, value: _arguments.integer(name, value, 2),
+    }.items():
+        if arguments.get(name) is not None:
+            arguments[name] = check(name, arguments[name])
+    return arguments

@@ -1,0 +1,48 @@
+"""What an optimizer around another one shares."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import keras
+
+from .._engine.parameters import Parameter
+from .base import BaseOptimizer
+
+
+class Wrapper(BaseOptimizer):
+    """Stores only its own state. Keras finds the rest under the name `inner_optimizer`."""
+
+    inner_optimizer: keras.optimizers.Optimizer
+
+    def _start_wrapping(self, kind: str) -> None:
+        self._start_state(kind)
+        # The count and the rate are the inner optimizer's.
+        for variable in list(self._variables):
+            self._untrack_variable(variable)
+        self._track_trackable(self.inner_optimizer, "inner_optimizer", overwrite=True)
+
+    def _before_build(self, parameters: Sequence[Parameter]) -> None:
+        if not self.inner_optimizer.built:
+            self.inner_optimizer.build([parameter.owner for parameter in parameters])
+
+    @property
+    def variables(self) -> list[keras.Variable]:
+        return [*self._variables, *self.inner_optimizer.variables]
+
+    @property
+    def iterations(self) -> Any:
+        return self.inner_optimizer.iterations
+
+    @property
+    def learning_rate(self) -> Any:
+        return self.inner_optimizer.learning_rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: Any) -> None:
+        self.inner_optimizer.learning_rate = rate
+
+    def exclude_from_weight_decay(self, var_list: Any = None, var_names: Any = None) -> None:
+        self.inner_optimizer.exclude_from_weight_decay(var_list, var_names)
+
+    def finalize_variable_values(self, var_list: Iterable[Any]) -> None:
+        self.inner_optimizer.finalize_variable_values(var_list)

@@ -1,0 +1,1 @@
+"""One file for each rule: its portable formulas and its Keras class."""

@@ -1,0 +1,123 @@
+"""AdaBound."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from .. import _arguments
+from .._engine import graph
+from .._engine.rule import Rule
+from .._engine.views import View
+from .._keras import rates
+from .._keras.base import register
+from . import moments
+
+_BOUND_ARGUMENTS = ("final_lr", "gamma", "base_learning_rate", "decoupled_weight_decay")
+
+
+def _coefficients(t: tf.Tensor, learning_rate: tf.Tensor, h: Any) -> dict[str, tf.Tensor]:
+    c1, c2 = moments.bias_correction(h.beta_1, t), moments.bias_correction(h.beta_2, t)
+    target = h.final_lr * learning_rate / h.base_learning_rate
+    age = h.gamma * t
+    return {
+        **moments.coefficients(h),
+        "rate": learning_rate * tf.sqrt(c2) / c1,
+        "low": target * age / (age + 1),
+        "high": target * (1 + 1 / age),
+    }
+
+
+def _update(x: View, c: Any, h: Any) -> None:
+    decay = x.weight_decay * x.weights
+    m, v = moments.advance(x, c, x.gradient if h.decoupled_weight_decay else x.gradient + decay)
+    rate = tf.minimum(tf.maximum(c.rate / (tf.sqrt(v) + moments.epsilon(x, c)), c.low), c.high)
+    x.subtract(rate * m + decay if h.decoupled_weight_decay else rate * m)
+
+
+def _default_base_rate(rate: Any) -> float:
+    """The first rate, unless that is 0 or only the start of a warm-up."""
+
+    def at(step: int) -> float:
+        return graph.double(rates.evaluate(rate, tf.constant(step, tf.int64))).numpy().item()
+
+    with tf.init_scope():
+        first = at(0)
+        later = [2**k for k in range(24)] if callable(rate) and rates.takes_step(rate) else []
+        try:
+            rises = any(at(step) > first * (1 + 1e-6) for step in later)
+        except (LookupError, tf.errors.InvalidArgumentError):  # A table of rates has ended.
+            rises = False
+    if rises or not first > 0:
+        raise ValueError(
+            f"AdaBound needs `base_learning_rate`, because the learning rate starts at {first:g}"
+            f"{' and rises' if rises else ''}. Give the rate at which the bounds should close on "
+            "`final_lr`: usually the schedule's peak."
+        )
+    return first
+
+
+@register
+class AdaBound(moments.MomentOptimizer):
+    """AdaBound (Luo et al., 2019): starts as Adam and turns into SGD with momentum.
+
+        f = final_lr * learning_rate / base_learning_rate
+        low, high = f * (1 - 1 / (gamma * t + 1)), f * (1 + 1 / (gamma * t))
+        w -= clip(adam_rate / (sqrt(v) + epsilon), low, high) * m
+
+    >>> optimizer = AdaBound(1e-3, final_lr=0.1)
+
+    Args:
+        learning_rate: A number, a Keras schedule or a function.
+        final_lr: The SGD rate on which the bounds close.
+        beta_1: The decay of the gradient's average `m`.
+        beta_2: The decay of the squared gradient's average `v`.
+        gamma: How fast the bounds close.
+        epsilon: Added to the root of `v`, which has no bias correction.
+        weight_decay: `weight_decay * w` is added to the gradient.
+        amsbound: Whether to use the running maximum of `v`.
+        decoupled_weight_decay: Subtract `weight_decay * w` from the weights instead. No rate
+            multiplies it.
+        base_learning_rate: The rate at which the bounds close on `final_lr` itself. By default
+            the first rate. A schedule that warms up must give it.
+        **kwargs: `exclude_from_weight_decay`, `lazy`, `fused`, and the arguments of every Keras
+            optimizer.
+    """
+
+    _rule = Rule("AdaBound", moments.SLOTS_WITH_MAXIMUM, _coefficients, _update)
+    _own_arguments = ("beta_1", "beta_2", "epsilon", "amsbound", *_BOUND_ARGUMENTS)
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        *,
+        final_lr: float = 0.1,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        gamma: float = 1e-3,
+        epsilon: float = 1e-8,
+        weight_decay: float | None = 0.0,
+        amsbound: bool = False,
+        decoupled_weight_decay: bool = False,
+        base_learning_rate: float | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            learning_rate, beta_1, beta_2, epsilon, weight_decay=weight_decay, **kwargs
+        )
+        self.final_lr = _arguments.non_negative("final_lr", final_lr)
+        self.gamma = _arguments.positive("gamma", gamma)
+        self.amsbound = _arguments.flag("amsbound", amsbound)
+        self.decoupled_weight_decay = _arguments.flag(
+            "decoupled_weight_decay", decoupled_weight_decay
+        )
+        if base_learning_rate is None:
+            base_learning_rate = _default_base_rate(rates.check(learning_rate))
+        self.base_learning_rate = _arguments.positive("base_learning_rate", base_learning_rate)
+
+    def _slot_names(self, rank: int) -> Iterable[str]:
+        return moments.SLOTS_WITH_MAXIMUM if self.amsbound else moments.SLOTS
+
+    def _op_arguments(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in _BOUND_ARGUMENTS}
+        return {**super()._op_arguments(), **own}

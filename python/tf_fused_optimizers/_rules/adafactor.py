@@ -1,0 +1,165 @@
+"""Adafactor."""
+
+import math
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from .. import _arguments
+from .._engine import graph
+from .._engine.rule import Rule
+from .._engine.views import View
+from .._keras.base import register
+from .._keras.rule_optimizer import RuleOptimizer
+
+
+def _relative_step(t: tf.Tensor, multiply_by_parameter_scale: bool) -> tf.Tensor:
+    return tf.minimum(1 / tf.sqrt(t), 0.01) * (1 if multiply_by_parameter_scale else 0.05)
+
+
+def _coefficients(t: tf.Tensor, rate: tf.Tensor, h: Any) -> dict[str, tf.Tensor]:
+    if h.relative_step:
+        rate *= _relative_step(t, h.multiply_by_parameter_scale)
+    gain = 1 - h.beta_2 if h.fixed_beta_2 else tf.exp(-h.decay_exponent * tf.math.log(t))
+    return {
+        "beta_1": h.beta_1,
+        "one_minus_beta_1": 1 - h.beta_1,
+        "beta_2": 1 - gain,
+        "one_minus_beta_2": gain,
+        "epsilon_1": h.epsilon_1,
+        "epsilon_2": h.epsilon_2,
+        "clipping_threshold": h.clipping_threshold,
+        "rate": rate,
+    }
+
+
+def _update(x: View, c: Any, h: Any) -> None:
+    def average(slot: str, mean_square: tf.Tensor) -> tf.Tensor:
+        fresh = c.one_minus_beta_2 * (mean_square + c.epsilon_1)
+        return x.write(slot, c.beta_2 * x.read(slot) + fresh)
+
+    def root(value: tf.Tensor) -> tf.Tensor:
+        # The floor keeps a zero gradient from giving 0/0 when epsilon_1 is 0.
+        return tf.sqrt(tf.maximum(value, x.tiny))
+
+    g, squares = x.gradient, tf.square(x.gradient)
+    if x.has("v"):
+        u = g / root(average("v", squares))
+    else:
+        row, column = average("row", x.mean(squares, -1)), average("column", x.mean(squares, -2))
+        # Roots come first: a quotient or product of the averages can underflow.
+        row_factor = root(x.mean(row, -1))[..., None] / root(row)
+        u = g * row_factor[..., None] / root(column)[..., None, :]
+    scale = c.rate / tf.maximum(x.rms(u) / c.clipping_threshold, 1)
+    if h.multiply_by_parameter_scale:
+        scale *= tf.maximum(x.rms(x.weights), c.epsilon_2)
+    u *= scale
+    if x.has("m"):
+        u = x.write("m", c.beta_1 * x.read("m") + c.one_minus_beta_1 * u)
+    x.subtract(u + c.rate * x.weight_decay * x.weights)
+
+
+@register
+class Adafactor(RuleOptimizer):
+    """Adafactor (Shazeer and Stern, 2018): for a matrix, state of only rows + columns.
+
+        u = g / sqrt(outer(row, column) / mean(row))
+        u /= max(1, rms(u) / clipping_threshold)
+        w -= learning_rate * (max(rms(w), epsilon_2) * u + weight_decay * w)
+
+    `row` and `column` average the squared gradient over the last two axes.
+
+    >>> optimizer = Adafactor()  # Its own schedules, and no momentum.
+
+    Args:
+        learning_rate: A number, a Keras schedule or a function. None is min(1/sqrt(t), 0.01),
+            times 0.05 without the parameter scale.
+        beta_1: If above 0, the decay of a moving average of the updates.
+        beta_2: The decay of the squared gradient's averages. None is 1 - t^-decay_exponent.
+        decay_exponent: See `beta_2`.
+        epsilon_1: Added to the squared gradient.
+        epsilon_2: The least parameter scale.
+        weight_decay: Multiplied by the rate, and not by the parameter scale.
+        clipping_threshold: The largest RMS of an update, or None for no limit.
+        multiply_by_parameter_scale: Whether the step is relative to the variable's RMS.
+        factored: Whether to factor variables of rank 2 and up.
+        **kwargs: `exclude_from_weight_decay`, `lazy`, `fused`, and the arguments of every Keras
+            optimizer.
+    """
+
+    _rule = Rule(
+        "Adafactor", {"v": None, "row": -1, "column": -2, "m": None}, _coefficients, _update
+    )
+    _own_arguments = (
+        "beta_1",
+        "beta_2",
+        "decay_exponent",
+        "epsilon_1",
+        "epsilon_2",
+        "clipping_threshold",
+        "multiply_by_parameter_scale",
+        "factored",
+    )
+
+    def __init__(
+        self,
+        learning_rate: Any = None,
+        *,
+        beta_1: float = 0.0,
+        beta_2: float | None = None,
+        decay_exponent: float = 0.8,
+        epsilon_1: float = 1e-30,
+        epsilon_2: float = 1e-3,
+        weight_decay: float | None = 0.0,
+        clipping_threshold: float | None = 1.0,
+        multiply_by_parameter_scale: bool = True,
+        factored: bool = True,
+        **kwargs: Any,
+    ) -> None:
+        rate = self._own_schedule if learning_rate is None else learning_rate
+        super().__init__(rate, weight_decay=weight_decay, **kwargs)
+        self.beta_1 = _arguments.decay_rate("beta_1", beta_1)
+        self.beta_2 = None if beta_2 is None else _arguments.decay_rate("beta_2", beta_2)
+        self.decay_exponent = _arguments.positive("decay_exponent", decay_exponent)
+        self.epsilon_1 = _arguments.non_negative("epsilon_1", epsilon_1)
+        self.epsilon_2 = _arguments.non_negative("epsilon_2", epsilon_2)
+        if clipping_threshold is not None:
+            clipping_threshold = _arguments.positive("clipping_threshold", clipping_threshold)
+        self.clipping_threshold = clipping_threshold
+        self.multiply_by_parameter_scale = _arguments.flag(
+            "multiply_by_parameter_scale", multiply_by_parameter_scale
+        )
+        self.factored = _arguments.flag("factored", factored)
+
+    def _own_schedule(self, updates_made: tf.Tensor) -> tf.Tensor:
+        t = graph.double(updates_made + 1)
+        return tf.cast(_relative_step(t, self.multiply_by_parameter_scale), tf.float32)
+
+    @property
+    def _on_own_schedule(self) -> bool:
+        return callable(self._learning_rate) and self._learning_rate == self._own_schedule
+
+    def _rate_for_op(self) -> Any:
+        return 1.0 if self._on_own_schedule else super()._rate_for_op()
+
+    def _slot_names(self, rank: int) -> Iterable[str]:
+        squares = ["row", "column"] if self.factored and rank >= 2 else ["v"]
+        return [*squares, "m"] if self.beta_1 > 0 else squares
+
+    def _op_arguments(self) -> dict[str, Any]:
+        return {
+            "beta_1": self.beta_1,
+            "beta_2": self.beta_2 or 0.0,
+            "decay_exponent": self.decay_exponent,
+            "epsilon_1": self.epsilon_1,
+            "epsilon_2": self.epsilon_2,
+            "clipping_threshold": self.clipping_threshold or math.inf,
+            "relative_step": self._on_own_schedule,
+            "fixed_beta_2": self.beta_2 is not None,
+            "multiply_by_parameter_scale": self.multiply_by_parameter_scale,
+        }
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        return {**config, "learning_rate": None} if self._on_own_schedule else config

@@ -1,0 +1,53 @@
+"""Adam's two moving averages, which LAMB, RectifiedAdam and AdaBound share."""
+
+from typing import Any
+
+import tensorflow as tf
+
+from .. import _arguments
+from .._engine.views import View
+from .._keras.rule_optimizer import RuleOptimizer
+
+SLOTS = {"m": None, "v": None}
+SLOTS_WITH_MAXIMUM = {**SLOTS, "vhat": None}
+
+
+def coefficients(h: Any) -> dict[str, tf.Tensor]:
+    return {
+        "beta_1": h.beta_1,
+        "one_minus_beta_1": 1 - h.beta_1,
+        "beta_2": h.beta_2,
+        "one_minus_beta_2": 1 - h.beta_2,
+        "epsilon": h.epsilon,
+    }
+
+
+def bias_correction(beta: tf.Tensor, t: tf.Tensor) -> tf.Tensor:
+    """1 - beta^t, without cancellation when beta is near 1."""
+    return -tf.math.expm1(t * tf.math.log(beta))
+
+
+def advance(x: View, c: Any, g: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    m = x.write("m", c.beta_1 * x.read("m") + c.one_minus_beta_1 * g)
+    v = x.write("v", c.beta_2 * x.read("v") + c.one_minus_beta_2 * g * g)
+    if x.has("vhat"):
+        v = x.write("vhat", tf.maximum(v, x.read("vhat")))
+    return m, v
+
+
+def epsilon(x: View, c: Any) -> tf.Tensor:
+    # The floor keeps a zero gradient from giving 0/0 when epsilon is 0.
+    return tf.maximum(c.epsilon, x.tiny)
+
+
+class MomentOptimizer(RuleOptimizer):
+    def __init__(
+        self, learning_rate: Any, beta_1: float, beta_2: float, epsilon: float, **kwargs: Any
+    ) -> None:
+        super().__init__(learning_rate, **kwargs)
+        self.beta_1 = _arguments.decay_rate("beta_1", beta_1)
+        self.beta_2 = _arguments.decay_rate("beta_2", beta_2)
+        self.epsilon = _arguments.non_negative("epsilon", epsilon)
+
+    def _op_arguments(self) -> dict[str, Any]:
+        return {"beta_1": self.beta_1, "beta_2": self.beta_2, "epsilon": self.epsilon}

@@ -1,0 +1,109 @@
+"""RectifiedAdam."""
+
+from collections.abc import Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from .. import _arguments
+from .._engine.rule import Rule
+from .._engine.views import View
+from .._keras.base import register
+from . import moments
+
+_DEFAULT_EPSILON = 1e-7
+_SCHEDULE_ARGUMENTS = ("sma_threshold", "total_steps", "warmup_proportion", "min_lr")
+
+
+def _rate(t: tf.Tensor, peak: tf.Tensor, h: Any) -> tf.Tensor:
+    warmup = h.total_steps * h.warmup_proportion
+    progress = (t - warmup) / tf.maximum(h.total_steps - warmup, 1)
+    decayed = peak + (h.min_lr - peak) * tf.minimum(progress, 1)
+    return tf.where(h.total_steps > 0, tf.where(t > warmup, decayed, peak * t / warmup), peak)
+
+
+def _coefficients(t: tf.Tensor, learning_rate: tf.Tensor, h: Any) -> dict[str, tf.Tensor]:
+    c1, c2 = moments.bias_correction(h.beta_1, t), moments.bias_correction(h.beta_2, t)
+    limit = 2 / (1 - h.beta_2) - 1
+    rho = limit - 2 * t * tf.exp(t * tf.math.log(h.beta_2)) / c2
+    rectified = rho >= h.sma_threshold
+    r = tf.sqrt((rho - 4) * (rho - 2) * limit / tf.maximum((limit - 4) * (limit - 2) * rho, 1e-30))
+    return {
+        **moments.coefficients(h),
+        "rectified": rectified,
+        "m_factor": tf.where(rectified, r, 1) / c1,
+        "root_correction": 1 / tf.sqrt(c2),
+        "rate": _rate(t, learning_rate, h),
+    }
+
+
+def _update(x: View, c: Any, h: Any) -> None:
+    m, v = moments.advance(x, c, x.gradient)
+    root = tf.where(c.rectified, tf.sqrt(v) * c.root_correction + moments.epsilon(x, c), 1)
+    x.subtract(c.rate * (m * c.m_factor / root + x.weight_decay * x.weights))
+
+
+@register
+class RectifiedAdam(moments.MomentOptimizer):
+    """RAdam (Liu et al., 2020): Adam that waits until its variance estimate can be trusted.
+
+        u = r * m_hat / (sqrt(v_hat) + epsilon)    if rho >= sma_threshold, else m_hat
+        w -= rate * (u + weight_decay * w)
+
+    `rho` is the effective number of samples in `v`, and `r` rises with it from 0 to 1.
+
+    >>> optimizer = RectifiedAdam(1e-3, total_steps=10_000, warmup_proportion=0.1, min_lr=1e-5)
+
+    Args:
+        learning_rate: A number, a Keras schedule or a function.
+        beta_1: The decay of the gradient's average `m`.
+        beta_2: The decay of the squared gradient's average `v`.
+        epsilon: Added to the root of `v_hat`. As in TensorFlow Addons, 0 stands for 1e-7.
+        weight_decay: Decoupled from the gradient, and multiplied by the rate.
+        amsgrad: Whether to use the running maximum of `v`.
+        sma_threshold: The `rho` from which steps are rectified. At least 4.
+        total_steps: If not 0, the rate rises linearly from 0 to `learning_rate`, and then falls
+            linearly to reach `min_lr` at this step.
+        warmup_proportion: The share of `total_steps` in which the rate rises.
+        min_lr: The rate from `total_steps` on.
+        **kwargs: `exclude_from_weight_decay`, `lazy`, `fused`, and the arguments of every Keras
+            optimizer.
+    """
+
+    _rule = Rule(
+        "RAdam", moments.SLOTS_WITH_MAXIMUM, _coefficients, _update, moves_unlisted_rows=False
+    )
+    _own_arguments = ("beta_1", "beta_2", "epsilon", "amsgrad", *_SCHEDULE_ARGUMENTS)
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        *,
+        beta_1: float = 0.9,
+        beta_2: float = 0.999,
+        epsilon: float = _DEFAULT_EPSILON,
+        weight_decay: float | None = 0.0,
+        amsgrad: bool = False,
+        sma_threshold: float = 5.0,
+        total_steps: int = 0,
+        warmup_proportion: float = 0.1,
+        min_lr: float = 0.0,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            learning_rate, beta_1, beta_2, epsilon, weight_decay=weight_decay, **kwargs
+        )
+        self.epsilon = self.epsilon or _DEFAULT_EPSILON
+        self.amsgrad = _arguments.flag("amsgrad", amsgrad)
+        self.sma_threshold = _arguments.number("sma_threshold", sma_threshold, "[4, inf)")
+        total = _arguments.non_negative("total_steps", total_steps)
+        self.total_steps = int(total) if total.is_integer() else total
+        self.warmup_proportion = _arguments.number("warmup_proportion", warmup_proportion, "[0, 1]")
+        self.min_lr = _arguments.non_negative("min_lr", min_lr)
+
+    def _slot_names(self, rank: int) -> Iterable[str]:
+        return moments.SLOTS_WITH_MAXIMUM if self.amsgrad else moments.SLOTS
+
+    def _op_arguments(self) -> dict[str, Any]:
+        own = {name: getattr(self, name) for name in _SCHEDULE_ARGUMENTS}
+        return {**super()._op_arguments(), **own}

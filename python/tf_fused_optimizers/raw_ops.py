@@ -1,0 +1,33 @@
+"""The fused ops themselves, in the manner of `tf.raw_ops`.
+
+Arguments are keywords, and variables are passed as their `handle`. An op checks all of its
+inputs before it writes. `help()` on an op describes each argument.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+from ._library import library
+
+
+def _op(name: str) -> Callable[..., Any]:
+    if library.problem is None:
+        return getattr(library.ops, name)
+
+    def unavailable(**_: Any) -> None:
+        raise RuntimeError(f"{name} is unavailable because {library.problem}")
+
+    return unavailable
+
+
+ResourceApplyAdaBound = _op("ResourceApplyAdaBound")
+ResourceApplyAdafactor = _op("ResourceApplyAdafactor")
+ResourceApplyLAMB = _op("ResourceApplyLAMB")
+ResourceApplyRAdam = _op("ResourceApplyRAdam")
+ResourceSparseApplyAdaBound = _op("ResourceSparseApplyAdaBound")
+ResourceSparseApplyAdafactor = _op("ResourceSparseApplyAdafactor")
+ResourceSparseApplyLAMB = _op("ResourceSparseApplyLAMB")
+ResourceSparseApplyRAdam = _op("ResourceSparseApplyRAdam")
+ResourceLookaheadSync = _op("ResourceLookaheadSync")
+
+__all__ = sorted(name for name in dir() if name.startswith("Resource"))

@@ -1,0 +1,105 @@
+"""Compiles the native libraries against the TensorFlow that is installed."""
+
+import os
+import platform
+import shutil
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from glob import glob
+from pathlib import Path
+
+import pybind11
+import tensorflow as tf
+from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+
+PACKAGE = "tf_fused_optimizers"
+
+FLAGS = [
+    "-std=c++17",
+    "-O2",
+    "-g0",
+    "-DNDEBUG",  # As TensorFlow is built: some of its types differ without it.
+    "-ffp-contract=off",  # Vectors and scalars must round alike.
+    "-fno-math-errno",
+    "-fvisibility=hidden",
+    "-Wall",
+    "-Wextra",
+    *(["-Werror"] if os.environ.get("TFO_WERROR") == "1" else []),
+]
+
+AVX2 = ["-mavx2", "-mfma", "-mf16c"]
+NEWER_INSTRUCTION_SETS = {
+    "cc/cpu/isa_avx2.cc": AVX2,
+    "cc/cpu/isa_avx512.cc": [*AVX2, "-mavx512f", "-mavx512dq"],
+}
+
+
+def sources(pattern: str) -> list[str]:
+    return sorted(set(glob(pattern)) - set(NEWER_INSTRUCTION_SETS))
+
+
+def op_library() -> Extension:
+    # Older instruction sets must be linked first: see cc/cpu/kernels.h.
+    files = sources("cc/ops/*.cc") + sources("cc/kernels/*.cc") + sources("cc/cpu/*.cc")
+    if platform.machine() == "x86_64":
+        files += NEWER_INSTRUCTION_SETS
+    defines = [flag for flag in tf.sysconfig.get_compile_flags() if flag[:2] == "-D"]
+    hide = ["-Wl,--version-script=cc/exports.lds"] if sys.platform == "linux" else []
+    return Extension(
+        f"{PACKAGE}._ops",
+        files,
+        extra_compile_args=[*defines, "-isystem", tf.sysconfig.get_include()],
+        extra_link_args=[*tf.sysconfig.get_link_flags(), *hide],
+        language="c++",
+    )
+
+
+def bindings() -> Extension:
+    return Extension(
+        f"{PACKAGE}._native",
+        sources("cc/bindings/*.cc"),
+        extra_compile_args=[
+            f'-DTFO_TENSORFLOW_VERSION="{tf.__version__}"',
+            *("-isystem", pybind11.get_include()),
+        ],
+        language="c++",
+    )
+
+
+class ParallelBuild(build_ext):
+    """Compiles all files of all extensions at once, each with its own flags."""
+
+    def build_extensions(self) -> None:
+        compiler = self.compiler.compiler_cxx[0]
+        if shutil.which(compiler) is None:
+            sys.exit(
+                f"{PACKAGE} needs a C++17 compiler, and `{compiler}` was not found. "
+                "Install one (`apt install g++`), or name it in CXX."
+            )
+        jobs = int(os.environ.get("MAX_JOBS") or min(os.cpu_count() or 1, 8))
+        with ThreadPoolExecutor(jobs) as pool:
+            pending = [
+                [pool.submit(self._compile, extension, file) for file in extension.sources]
+                for extension in self.extensions
+            ]
+            for extension, objects in zip(self.extensions, pending, strict=True):
+                self._link(extension, [job.result() for job in objects])
+
+    def _compile(self, extension: Extension, file: str) -> str:
+        flags = FLAGS + extension.extra_compile_args + NEWER_INSTRUCTION_SETS.get(file, [])
+        Path(self.build_temp, file).parent.mkdir(parents=True, exist_ok=True)
+        return self.compiler.compile(
+            [file], self.build_temp, include_dirs=["."], extra_postargs=flags
+        )[0]
+
+    def _link(self, extension: Extension, objects: list[str]) -> None:
+        self.compiler.link_shared_object(
+            objects,
+            self.get_ext_fullpath(extension.name),
+            extra_postargs=extension.extra_link_args,
+            target_lang="c++",
+        )
+
+
+setup(ext_modules=[op_library(), bindings()], cmdclass={"build_ext": ParallelBuild})
