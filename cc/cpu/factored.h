@@ -162,10 +162,7 @@ class FactoredUpdate {
   TFO_KERNEL void MeasureUpdate(Chunk& chunk) {
     double total = 0;
     ForEachLine(chunk, [&](const cpu::Run& run, const auto&, auto update) {
-      total += Sum<T>(run.size, [&](auto lanes, int64_t i) {
-        const auto u = update(lanes, i);
-        return u * u;
-      });
+      total += SumSquares<T>(run.size, update);
     });
     chunk.sums[0] = total;
   }

@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <cstdint>
 
 #include "cc/cpu/pack.h"
@@ -56,11 +57,28 @@ double Sum(int64_t size, Body body) {
   })[0];
 }
 
+// Finite even if the squares overflow T, as the values that most need clipping
+// do. The body may be called twice.
+template <class T, class Body>
+double SumSquares(int64_t size, Body body) {
+  double sum = Sum<T>(size, [&](auto lanes, int64_t i) {
+    const auto x = body(lanes, i);
+    return x * x;
+  });
+  if (std::isinf(sum)) {
+    sum = 0;
+    for (int64_t i = 0; i < size; ++i) {
+      const double x = body(T(), i);
+      sum += x * x;
+    }
+  }
+  return sum;
+}
+
 template <class Stored>
 double SumOfSquares(const Stored* values, int64_t size) {
-  return Sum<Compute<Stored>>(size, [=](auto lanes, int64_t i) {
-    const auto x = Load<decltype(lanes)>(values + i);
-    return x * x;
+  return SumSquares<Compute<Stored>>(size, [=](auto lanes, int64_t i) {
+    return Load<decltype(lanes)>(values + i);
   });
 }
 

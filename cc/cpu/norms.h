@@ -2,7 +2,6 @@
 #ifndef TFO_CC_CPU_NORMS_H_
 #define TFO_CC_CPU_NORMS_H_
 
-#include <cmath>
 #include <vector>
 
 #include "cc/cpu/summed_gradients.h"
@@ -21,17 +20,7 @@ TFO_KERNEL double SquaredNormOfChunk(const Rows& rows, const Chunk& chunk) {
     }
     const G* values =
         static_cast<const G*>(rows.gradients[run.row]) + run.column;
-    double sum = SumOfSquares(values, run.size);
-    // Squares of finite values can overflow float32, and those are the
-    // gradients that most need clipping.
-    if (std::isinf(sum)) {
-      sum = 0;
-      for (int64_t i = 0; i < run.size; ++i) {
-        const double x = Load<Compute<G>>(values + i);
-        sum += x * x;
-      }
-    }
-    total += sum;
+    total += SumOfSquares(values, run.size);
   }
   return total;
 }

@@ -19,16 +19,14 @@ class ApplyKernel : public CpuKernel {
     cpu::Update update;
     TF_RETURN_IF_ERROR(ReadScalars(context, &update));
 
-    LockedVariables variables(context, s_.group);
-    TF_RETURN_IF_ERROR(variables.Add(nullptr));
-    for (int k = 0; k < kMaxSlots; ++k) {
-      if (s_.slots[k] == kAbsent) continue;
-      TF_RETURN_IF_ERROR(variables.Add(s_.rule().slots[k].name));
-    }
+    LockedVariables variables(context, s_.resources);
     TF_RETURN_IF_ERROR(variables.Lock());
-    update.dtype = BackendType(variables[0].dtype());
+    const std::vector<Stored>& stored = variables.stored();
+    TF_RETURN_IF_ERROR(s_.CheckVariables(stored));
+    update.dtype = BackendType(stored[0].type);
     for (int i = 0; i < s_.group.size(); ++i) {
-      TF_RETURN_IF_ERROR(Describe(context, variables, i, &update.variables[i]));
+      TF_RETURN_IF_ERROR(
+          Describe(context, i, stored[i].shape, &update.variables[i]));
     }
     if (Scalar<bool>(context, s_.skip)) return absl::OkStatus();
 
@@ -74,18 +72,9 @@ class ApplyKernel : public CpuKernel {
     return CheckValues(s_.rule(), *update);
   }
 
-  absl::Status Describe(tf::OpKernelContext* context,
-                        const LockedVariables& variables, int i,
+  absl::Status Describe(tf::OpKernelContext* context, int i,
+                        const tf::TensorShape& shape,
                         cpu::Variable* variable) const {
-    const tf::Tensor& weights = variables[i];
-    const tf::TensorShape& shape = weights.shape();
-    TF_RETURN_IF_ERROR(s_.CheckTypes(i, weights.dtype(), variables[0].dtype()));
-    for (int k = 0; k < kMaxSlots; ++k) {
-      if (s_.slots[k] == kAbsent) continue;
-      const tf::Tensor& slot = variables[s_.slots[k] + i];
-      TF_RETURN_IF_ERROR(s_.CheckSlot(i, k, weights.dtype(), shape,
-                                      slot.dtype(), slot.shape()));
-    }
     variable->size = shape.num_elements();
     if (s_.factored) {
       variable->height = shape.dim_size(shape.dims() - 2);

@@ -15,67 +15,53 @@
 
 namespace tfo {
 
-// TensorFlow's own helpers take quadratic time, accept a variable twice, and
-// for sparse updates make every later read of the variable a copy.
+// TensorFlow's own helpers take quadratic time, and for sparse updates make
+// every later read of the variable a copy.
 class LockedVariables {
  public:
-  LockedVariables(tf::OpKernelContext* context, const Group& group)
-      : context_(context), group_(group) {}
+  LockedVariables(tf::OpKernelContext* context, const Resources& resources)
+      : context_(context), resources_(resources) {}
   LockedVariables(const LockedVariables&) = delete;
   ~LockedVariables() {
     for (tf::Var* variable : locked_) variable->mu()->unlock();
   }
 
-  // Looks up the next list of inputs: `var` if `name` is null.
-  absl::Status Add(const char* name) {
-    lists_.push_back(name);
-    for (int i = 0; i < group_.size(); ++i) {
-      const int input = variables_.size();
-      const tf::Tensor& handle = context_->input(input);
-      if (handle.NumElements() != 1 || !handle.IsInitialized()) {
-        return Invalid("The handle of ", Name(input), " has shape ",
-                       handle.shape().DebugString(), ", but must be a scalar");
-      }
-      const absl::Status status = tf::LookupResource(
-          context_, *static_cast<const tf::ResourceHandle*>(handle.data()),
-          &variables_.emplace_back());
-      if (!status.ok()) return Uninitialized(input, status.message());
-    }
-    return absl::OkStatus();
-  }
-
   // In address order, as all of TensorFlow does, so that ops cannot deadlock.
   absl::Status Lock() {
-    std::vector<std::pair<tf::Var*, int>> order;
-    order.reserve(variables_.size());
-    for (const auto& variable : variables_) {
-      order.emplace_back(variable.get(), order.size());
+    variables_.resize(resources_.size());
+    std::vector<tf::Var*> order;
+    for (int input = 0; input < resources_.size(); ++input) {
+      TF_RETURN_IF_ERROR(LookUp(input));
+      order.push_back(variables_[input].get());
     }
     std::sort(order.begin(), order.end());
-    for (size_t i = 1; i < order.size(); ++i) {
-      if (order[i - 1].first == order[i].first) {
-        return Invalid("One variable is listed twice: as ",
-                       Name(order[i - 1].second), " and as ",
-                       Name(order[i].second));
+    order.erase(std::unique(order.begin(), order.end()), order.end());
+    stored_.reserve(variables_.size());
+    locked_ = std::move(order);
+    for (tf::Var* variable : locked_) variable->mu()->lock();
+
+    for (const auto& variable : variables_) {
+      const tf::Tensor& tensor = *variable->tensor();
+      if (!variable->is_initialized || !tensor.IsInitialized()) {
+        return Uninitialized(stored_.size(), "It has no value.");
       }
-    }
-    locked_.reserve(order.size());
-    for (const auto& [variable, input] : order) {
-      variable->mu()->lock();
-      locked_.push_back(variable);
-      if (!variable->is_initialized || !variable->tensor()->IsInitialized()) {
-        return Uninitialized(input, "It has no value.");
-      }
+      stored_.push_back({tensor.dtype(), tensor.shape(), variable.get()});
     }
     return absl::OkStatus();
   }
 
-  const tf::Tensor& operator[](int input) const {
-    return *variables_[input]->tensor();
+  const std::vector<Stored>& stored() const { return stored_; }
+
+  void* ReadOnly(int input) const {
+    const tf::Tensor& tensor = *variables_[input]->tensor();
+    const int64_t offset = std::max<int64_t>(resources_.Offset(input), 0);
+    return static_cast<char*>(tensor.data()) +
+           offset * tf::DataTypeSize(tensor.dtype());
   }
 
   // A buffer that no value read earlier shares. Copies only if one does.
-  absl::Status Writable(int input, void** data) {
+  template <class T>
+  absl::Status Writable(int input, T** data) {
     tf::Tensor& tensor = *variables_[input]->tensor();
     if (tensor.NumElements() > 0 && !tensor.RefCountIsOne()) {
       tf::AllocatorAttributes attributes;
@@ -87,24 +73,36 @@ class LockedVariables {
       std::memcpy(copy.data(), tensor.data(), tensor.TotalBytes());
       tensor = std::move(copy);
     }
-    *data = tensor.data();
+    *data = static_cast<T*>(ReadOnly(input));
     return absl::OkStatus();
   }
 
  private:
-  std::string Name(int input) const {
-    return group_.Name(input % group_.size(), lists_[input / group_.size()]);
+  absl::Status LookUp(int input) {
+    const tf::Tensor& handle = context_->input(input);
+    if (handle.NumElements() != 1 || !handle.IsInitialized()) {
+      return Invalid("The handle of ", resources_.Name(input), " has shape ",
+                     handle.shape().DebugString(), ", but must be a scalar");
+    }
+    if (input > 0 && handle.data() == context_->input(input - 1).data()) {
+      variables_[input] = variables_[input - 1].GetNewRef();
+      return absl::OkStatus();
+    }
+    const absl::Status status = tf::LookupResource(
+        context_, *static_cast<const tf::ResourceHandle*>(handle.data()),
+        &variables_[input]);
+    return status.ok() ? status : Uninitialized(input, status.message());
   }
 
   absl::Status Uninitialized(int input, absl::string_view detail) const {
     return absl::FailedPreconditionError(
-        absl::StrCat("Cannot update ", Name(input),
+        absl::StrCat("Cannot update ", resources_.Name(input),
                      ": it is uninitialized or out of reach. ", detail));
   }
 
   tf::OpKernelContext* const context_;
-  const Group& group_;
-  std::vector<const char*> lists_;
+  const Resources& resources_;
+  std::vector<Stored> stored_;
   std::vector<tf::core::RefCountPtr<tf::Var>> variables_;
   std::vector<tf::Var*> locked_;
 };

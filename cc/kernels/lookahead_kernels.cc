@@ -19,24 +19,8 @@ class LookaheadKernel : public CpuKernel {
   absl::Status LockAndCheck(tf::OpKernelContext* context,
                             LockedVariables& variables) const {
     TF_RETURN_IF_ERROR(CheckSmallInputs(context, s_));
-    TF_RETURN_IF_ERROR(variables.Add(nullptr));
-    TF_RETURN_IF_ERROR(variables.Add("slow"));
-    if (s_.touched != kAbsent) TF_RETURN_IF_ERROR(variables.Add("touched"));
-    if (s_.started != kAbsent) TF_RETURN_IF_ERROR(variables.Add("started"));
     TF_RETURN_IF_ERROR(variables.Lock());
-    return s_.CheckVariables(
-        [&](int input) { return variables[input].dtype(); },
-        [&](int input) -> const tf::TensorShape& {
-          return variables[input].shape();
-        });
-  }
-
-  static absl::Status WritableFlags(LockedVariables& variables, int input,
-                                    bool** flags) {
-    void* data;
-    TF_RETURN_IF_ERROR(variables.Writable(input, &data));
-    *flags = static_cast<bool*>(data);
-    return absl::OkStatus();
+    return s_.CheckVariables(variables.stored());
   }
 
   LookaheadSignature s_;
@@ -49,7 +33,7 @@ class SyncKernel : public LookaheadKernel {
  private:
   absl::Status Run(tf::OpKernelContext* context,
                    cpu::ThreadPool& pool) override {
-    LockedVariables variables(context, s_.group);
+    LockedVariables variables(context, s_.resources);
     TF_RETURN_IF_ERROR(LockAndCheck(context, variables));
     const auto step = Scalar<int64_t>(context, s_.step);
     const auto period = Scalar<int64_t>(context, s_.sync_period);
@@ -64,15 +48,14 @@ class SyncKernel : public LookaheadKernel {
     std::vector<cpu::SlowPair> pairs(s_.group.size());
     for (int i = 0; i < s_.group.size(); ++i) {
       cpu::SlowPair& pair = pairs[i];
-      pair.size = variables[i].NumElements();
+      pair.size = variables.stored()[i].shape.num_elements();
       TF_RETURN_IF_ERROR(variables.Writable(i, &pair.fast));
       TF_RETURN_IF_ERROR(variables.Writable(s_.slow + i, &pair.slow));
       if (s_.touched == kAbsent) continue;
-      pair.num_rows = variables[i].dim_size(0);
-      TF_RETURN_IF_ERROR(
-          WritableFlags(variables, s_.touched + i, &pair.touched));
+      pair.num_rows = variables.stored()[i].shape.dim_size(0);
+      TF_RETURN_IF_ERROR(variables.Writable(s_.touched + i, &pair.touched));
     }
-    cpu::ActiveBackend().sync(BackendType(variables[0].dtype()), pairs,
+    cpu::ActiveBackend().sync(BackendType(variables.stored()[0].type), pairs,
                               step_size, pool);
     return absl::OkStatus();
   }
@@ -85,27 +68,25 @@ class PrepareKernel : public LookaheadKernel {
  private:
   absl::Status Run(tf::OpKernelContext* context,
                    cpu::ThreadPool& pool) override {
-    LockedVariables variables(context, s_.group);
+    LockedVariables variables(context, s_.resources);
     TF_RETURN_IF_ERROR(LockAndCheck(context, variables));
     if (Scalar<bool>(context, s_.skip)) return absl::OkStatus();
 
     std::vector<cpu::SlowPair> pairs(s_.group.size());
     for (int i = 0; i < s_.group.size(); ++i) {
       cpu::SlowPair& pair = pairs[i];
-      pair.size = variables[i].NumElements();
-      pair.fast = variables[i].data();  // Only read.
+      pair.size = variables.stored()[i].shape.num_elements();
+      pair.fast = variables.ReadOnly(i);
       TF_RETURN_IF_ERROR(variables.Writable(s_.slow + i, &pair.slow));
-      TF_RETURN_IF_ERROR(
-          WritableFlags(variables, s_.started + i, &pair.started));
+      TF_RETURN_IF_ERROR(variables.Writable(s_.started + i, &pair.started));
       if (s_.touched == kAbsent) continue;
-      pair.num_rows = variables[i].dim_size(0);
-      TF_RETURN_IF_ERROR(
-          WritableFlags(variables, s_.touched + i, &pair.touched));
+      pair.num_rows = variables.stored()[i].shape.dim_size(0);
+      TF_RETURN_IF_ERROR(variables.Writable(s_.touched + i, &pair.touched));
       if (s_.indices == kAbsent) continue;
       pair.rows_to_mark = BackendIndices(context->input(s_.indices + i));
     }
-    cpu::ActiveBackend().prepare_slow(BackendType(variables[0].dtype()), pairs,
-                                      pool);
+    cpu::ActiveBackend().prepare_slow(BackendType(variables.stored()[0].type),
+                                      pairs, pool);
     return absl::OkStatus();
   }
 };

@@ -102,6 +102,12 @@ class Definition {
     builder_.Attr("T: {float, double, bfloat16, half}");
     return *this;
   }
+  Definition& WithVariables() {
+    Input("var", "N * resource", "Distinct variables of one dtype.");
+    return Attr("state_offsets", "list(int) = []",
+                "Empty, or an entry for each handle of state, in order: -1, or "
+                "where that slot starts in a vector that slots share.");
+  }
   Definition& WithIndexType() {
     builder_.Attr("Tindices: {int32, int64} = DT_INT64");
     return *this;
@@ -135,8 +141,7 @@ void RegisterApply(const RuleSpec& rule, bool sparse) {
       absl::StrCat("Updates many variables by ", rule.name, ", from ",
                    sparse ? "sparse" : "dense", " gradients.\n\n", rule.doc,
                    "\nState is float64 for float64 variables, else float32."));
-  op.WithGradientType().Input("var", "N * resource",
-                              "Distinct variables of one dtype.");
+  op.WithGradientType().WithVariables();
   for (const SlotSpec& slot : rule.slots) {
     slot.optional ? op.Optional(slot.name, "resource", slot.doc)
                   : op.Input(slot.name, "N * resource", slot.doc);
@@ -172,7 +177,7 @@ void RegisterApply(const RuleSpec& rule, bool sparse) {
 
 Definition LookaheadDefinition(const char* name, const char* doc) {
   return Definition(name, doc)
-      .Input("var", "N * resource", "Distinct variables of one dtype.")
+      .WithVariables()
       .Input("slow", "N * resource",
              "Their slow weights: float64 for float64, else float32.")
       .Optional("touched", "resource",

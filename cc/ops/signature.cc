@@ -1,5 +1,8 @@
 #include "cc/ops/signature.h"
 
+#include <algorithm>
+#include <limits>
+#include <tuple>
 #include <utility>
 
 #include "tensorflow/core/framework/types.h"
@@ -9,11 +12,19 @@
 namespace tfo {
 namespace {
 
-// Hands out input indices in the order of the op definition.
+bool IsWeightType(tf::DataType type) {
+  return type == tf::DT_FLOAT || type == tf::DT_DOUBLE ||
+         type == tf::DT_BFLOAT16 || type == tf::DT_HALF;
+}
+
+// Numbers the inputs after the resources, in the order of the op definition.
 class InputCounter {
  public:
-  InputCounter(const Group& group, std::vector<SmallInput>* small_inputs)
-      : size_(group.size()), next_(size_), small_inputs_(small_inputs) {}
+  template <class Signature>
+  explicit InputCounter(Signature* s)
+      : size_(s->group.size()),
+        next_(s->resources.size()),
+        small_inputs_(&s->small_inputs) {}
 
   int List(bool present = true) {
     return present ? std::exchange(next_, next_ + size_) : kAbsent;
@@ -76,15 +87,6 @@ absl::StatusOr<bool> Group::Has(const Attrs& attrs, const char* list) const {
   return count != 0;
 }
 
-absl::Status Group::CheckVariableType(int i, tf::DataType type) const {
-  if (type == tf::DT_FLOAT || type == tf::DT_DOUBLE ||
-      type == tf::DT_BFLOAT16 || type == tf::DT_HALF) {
-    return absl::OkStatus();
-  }
-  return Invalid("The dtype of ", Name(i), " is ", tf::DataTypeString(type),
-                 ", but must be float32, float64, bfloat16 or float16");
-}
-
 absl::Status Group::CheckDenseGradient(
     int i, const tf::PartialTensorShape& variable,
     const tf::PartialTensorShape& gradient) const {
@@ -126,18 +128,85 @@ absl::Status Group::CheckSparseGradient(
                  indices.DebugString());
 }
 
-absl::Status Group::CheckState(int i, const char* list, tf::DataType type,
-                               const tf::TensorShape& shape,
-                               tf::DataType expected_type,
-                               const tf::TensorShape& expected_shape) const {
-  if (type != expected_type) {
-    return Invalid("The dtype of ", Name(i, list), " is ",
-                   tf::DataTypeString(type), ", but must be ",
-                   tf::DataTypeString(expected_type));
+int Resources::Add(const char* list, bool present) {
+  if (!present) return kAbsent;
+  lists_.push_back(list);
+  return size() - group_.size();
+}
+
+absl::Status Resources::ReadOffsets(const Attrs& attrs) {
+  TF_RETURN_IF_ERROR(attrs.Get("state_offsets", &offsets_));
+  if (offsets_.empty()) return absl::OkStatus();
+  const int slots = size() - group_.size();
+  if (static_cast<int>(offsets_.size()) != slots ||
+      *std::min_element(offsets_.begin(), offsets_.end()) < kAbsent) {
+    return Invalid(
+        "`state_offsets` must be empty, or hold an offset or -1 for "
+        "each of ",
+        slots, " slots");
   }
-  if (shape != expected_shape) {
-    return Invalid("The shape of ", Name(i, list), " is ", shape.DebugString(),
-                   ", but must be ", expected_shape.DebugString());
+  offsets_.insert(offsets_.begin(), group_.size(), kAbsent);
+  return absl::OkStatus();
+}
+
+std::string Resources::Name(int input) const {
+  return group_.Name(input % group_.size(), lists_[input / group_.size()]);
+}
+
+absl::Status Resources::CheckOne(int input, const Stored& stored,
+                                 const Stored& expected) const {
+  if (stored.type != expected.type) {
+    return Invalid("The dtype of ", Name(input), " is ",
+                   tf::DataTypeString(stored.type), ", but must be ",
+                   tf::DataTypeString(expected.type));
+  }
+  if (Offset(input) == kAbsent) {
+    if (stored.shape == expected.shape) return absl::OkStatus();
+    return Invalid("The shape of ", Name(input), " is ",
+                   stored.shape.DebugString(), ", but must be ",
+                   expected.shape.DebugString());
+  }
+  const int64_t size = expected.shape.num_elements();
+  if (stored.shape.dims() == 1 &&
+      Offset(input) <= stored.shape.num_elements() - size) {
+    return absl::OkStatus();
+  }
+  return Invalid(Name(input), " needs ", size,
+                 " elements of a vector from offset ", Offset(input),
+                 ", but its variable has shape ", stored.shape.DebugString());
+}
+
+absl::Status Resources::Check(
+    const std::vector<Stored>& stored,
+    const std::function<Stored(int)>& expected) const {
+  // For each input: its variable, the elements that it takes, and its number.
+  std::vector<std::tuple<const void*, int64_t, int64_t, int>> spans;
+  spans.reserve(size());
+  for (int input = 0; input < size(); ++input) {
+    const Stored& actual = stored[input];
+    const bool is_weight = input < group_.size();
+    if (is_weight && !IsWeightType(actual.type)) {
+      return Invalid("The dtype of ", Name(input), " is ",
+                     tf::DataTypeString(actual.type),
+                     ", but must be float32, float64, bfloat16 or float16");
+    }
+    const Stored wanted = is_weight
+                              ? Stored{stored[0].type, actual.shape, nullptr}
+                              : expected(input);
+    TF_RETURN_IF_ERROR(CheckOne(input, actual, wanted));
+    const int64_t end = Offset(input) == kAbsent
+                            ? std::numeric_limits<int64_t>::max()
+                            : Offset(input) + wanted.shape.num_elements();
+    spans.emplace_back(actual.identity, Offset(input), end, input);
+  }
+  std::sort(spans.begin(), spans.end());
+  for (size_t i = 1; i < spans.size(); ++i) {
+    const auto& [before, start, end, first] = spans[i - 1];
+    const auto& [after, next_start, next_end, second] = spans[i];
+    if (before == after && next_start < end) {
+      return Invalid("One variable is listed twice: as ", Name(first),
+                     " and as ", Name(second));
+    }
   }
   return absl::OkStatus();
 }
@@ -186,7 +255,7 @@ absl::StatusOr<ApplySignature> ApplySignature::Read(const std::string& op_name,
     }
   }
 
-  InputCounter inputs(s.group, &s.small_inputs);
+  s.resources = Resources(s.group);
   SlotsPresent present{};
   s.slots.fill(kAbsent);
   for (int k = 0; k < rule.slots.size(); ++k) {
@@ -195,11 +264,13 @@ absl::StatusOr<ApplySignature> ApplySignature::Read(const std::string& op_name,
     if (slot.optional) {
       TF_ASSIGN_OR_RETURN(present[k], s.group.Has(attrs, slot.name));
     }
-    s.slots[k] = inputs.List(present[k]);
+    s.slots[k] = s.resources.Add(slot.name, present[k]);
     s.factored |= present[k] && slot.shape != SlotShape::kLikeVariable;
   }
   if (const char* problem = rule.check_slots(present)) return Invalid(problem);
+  TF_RETURN_IF_ERROR(s.resources.ReadOffsets(attrs));
 
+  InputCounter inputs(&s);
   s.grad = inputs.List();
   s.indices = inputs.List(sparse);
   s.step = inputs.Small("step");
@@ -213,35 +284,56 @@ absl::StatusOr<ApplySignature> ApplySignature::Read(const std::string& op_name,
   return s;
 }
 
-absl::Status ApplySignature::CheckTypes(int i, tf::DataType type,
-                                        tf::DataType first) const {
-  TF_RETURN_IF_ERROR(group.CheckVariableType(i, type));
+absl::Status ApplySignature::CheckVariables(
+    const std::vector<Stored>& stored) const {
+  for (int i = 0; factored && i < group.size(); ++i) {
+    const tf::TensorShape& shape = stored[i].shape;
+    if (shape.dims() < 2) {
+      return Invalid("Factored state needs rank 2 or more, but the shape of ",
+                     group.Name(i), " is ", shape.DebugString());
+    }
+    // An empty variable can have axes whose product overflows.
+    for (const int axis : {shape.dims() - 1, shape.dims() - 2}) {
+      TF_RETURN_IF_ERROR(tf::TensorShape(shape).RemoveDimWithStatus(axis));
+    }
+  }
+  TF_RETURN_IF_ERROR(resources.Check(stored, [&](int input) {
+    const int i = input % group.size();
+    const int k =
+        std::find(slots.begin(), slots.end(), input - i) - slots.begin();
+    tf::TensorShape shape = stored[i].shape;
+    const SlotShape kind = rule().slots[k].shape;
+    if (kind != SlotShape::kLikeVariable) {
+      shape.RemoveDim(shape.dims() - (kind == SlotShape::kRows ? 1 : 2));
+    }
+    return Stored{StateType(stored[i].type), shape, nullptr};
+  }));
+  const tf::DataType type = stored[0].type;
   if (gradient_type != type && gradient_type != StateType(type)) {
-    return Invalid("The dtype of ", group.Name(i), " is ",
+    return Invalid("The dtype of ", group.Name(0), " is ",
                    tf::DataTypeString(type), ", but that of its gradient is ",
                    tf::DataTypeString(gradient_type));
   }
-  return group.CheckState(i, nullptr, type, {}, first, {});
+  return absl::OkStatus();
 }
 
-absl::Status ApplySignature::CheckSlot(int i, int slot,
-                                       tf::DataType variable_type,
-                                       const tf::TensorShape& variable_shape,
-                                       tf::DataType type,
-                                       const tf::TensorShape& shape) const {
-  const SlotSpec& spec = rule().slots[slot];
-  tf::TensorShape expected = variable_shape;
-  if (spec.shape != SlotShape::kLikeVariable) {
-    if (expected.dims() < 2) {
-      return Invalid("`", spec.name,
-                     "` needs rank 2 or more, but the shape of ", group.Name(i),
-                     " is ", expected.DebugString());
+absl::Status LookaheadSignature::CheckVariables(
+    const std::vector<Stored>& stored) const {
+  for (int i = 0; touched != kAbsent && i < group.size(); ++i) {
+    if (stored[i].shape.dims() == 0) {
+      return Invalid("`touched` needs rows, but ", group.Name(i),
+                     " is a scalar");
     }
-    TF_RETURN_IF_ERROR(expected.RemoveDimWithStatus(
-        expected.dims() - (spec.shape == SlotShape::kRows ? 1 : 2)));
   }
-  return group.CheckState(i, spec.name, type, shape, StateType(variable_type),
-                          expected);
+  return resources.Check(stored, [&](int input) {
+    const int i = input % group.size();
+    const tf::TensorShape& shape = stored[i].shape;
+    if (input - i == started) return Stored{tf::DT_BOOL, {}, nullptr};
+    if (input - i == touched) {
+      return Stored{tf::DT_BOOL, {shape.dim_size(0)}, nullptr};
+    }
+    return Stored{StateType(stored[i].type), shape, nullptr};
+  });
 }
 
 absl::StatusOr<LookaheadSignature> LookaheadSignature::Read(
@@ -249,15 +341,18 @@ absl::StatusOr<LookaheadSignature> LookaheadSignature::Read(
   LookaheadSignature s;
   TF_ASSIGN_OR_RETURN(s.group, Group::Read(attrs));
   TF_ASSIGN_OR_RETURN(const bool marks, s.group.Has(attrs, "touched"));
-  InputCounter inputs(s.group, &s.small_inputs);
-  s.slow = inputs.List();
-  s.touched = inputs.List(marks);
+  s.resources = Resources(s.group);
+  s.slow = s.resources.Add("slow");
+  s.touched = s.resources.Add("touched", marks);
+  s.started = s.resources.Add("started", !is_sync);
+  TF_RETURN_IF_ERROR(s.resources.ReadOffsets(attrs));
+
+  InputCounter inputs(&s);
   if (is_sync) {
     s.step = inputs.Small("step");
     s.sync_period = inputs.Small("sync_period");
     s.slow_step_size = inputs.Small("slow_step_size");
   } else {
-    s.started = inputs.List();
     TF_ASSIGN_OR_RETURN(const bool sparse, s.group.Has(attrs, "indices"));
     s.indices = inputs.List(sparse);
   }

@@ -65,17 +65,12 @@ class Group {
   // Whether the optional list `list` has an entry for each variable, or none.
   absl::StatusOr<bool> Has(const Attrs& attrs, const char* list) const;
 
-  absl::Status CheckVariableType(int i, tf::DataType type) const;
   absl::Status CheckDenseGradient(int i, const tf::PartialTensorShape& variable,
                                   const tf::PartialTensorShape& gradient) const;
   absl::Status CheckSparseGradient(int i,
                                    const tf::PartialTensorShape& variable,
                                    const tf::PartialTensorShape& values,
                                    const tf::PartialTensorShape& indices) const;
-  absl::Status CheckState(int i, const char* list, tf::DataType type,
-                          const tf::TensorShape& shape,
-                          tf::DataType expected_type,
-                          const tf::TensorShape& expected_shape) const;
 
  private:
   int size_ = 0;
@@ -83,6 +78,45 @@ class Group {
 };
 
 inline constexpr int kAbsent = -1;
+
+// What a resource input holds when the op runs.
+struct Stored {
+  tf::DataType type;
+  tf::TensorShape shape;
+  // Equal for two inputs that are the same variable.
+  const void* identity;
+};
+
+// The resource inputs of a call: `var`, then the lists of state. A slot is a
+// variable of its own, or a part of a flat one that others share.
+class Resources {
+ public:
+  explicit Resources(Group group = {}) : group_(std::move(group)) {}
+
+  // Appends a list, and returns its first input.
+  int Add(const char* list, bool present = true);
+  absl::Status ReadOffsets(const Attrs& attrs);
+
+  int size() const { return lists_.size() * group_.size(); }
+  std::string Name(int input) const;
+  // Where the slot starts in its variable, or kAbsent if it is all of it.
+  int64_t Offset(int input) const {
+    return offsets_.empty() ? kAbsent : offsets_[input];
+  }
+
+  // Checks the dtypes of `var`, each slot against `expected(input)`, and that
+  // no two inputs overlap.
+  absl::Status Check(const std::vector<Stored>& stored,
+                     const std::function<Stored(int)>& expected) const;
+
+ private:
+  absl::Status CheckOne(int input, const Stored& stored,
+                        const Stored& expected) const;
+
+  Group group_;
+  std::vector<const char*> lists_{nullptr};
+  std::vector<int64_t> offsets_;
+};
 
 // An input that is a scalar, or a vector with an entry for each variable.
 struct SmallInput {
@@ -104,15 +138,12 @@ struct ApplySignature {
   const RuleSpec& rule() const { return AllRules::kSpecs[rule_index]; }
   bool sparse() const { return indices != kAbsent; }
 
-  // The variables of a call share one dtype. Gradients have that dtype, or that
-  // of the state.
-  absl::Status CheckTypes(int i, tf::DataType type, tf::DataType first) const;
-  absl::Status CheckSlot(int i, int slot, tf::DataType variable_type,
-                         const tf::TensorShape& variable_shape,
-                         tf::DataType type, const tf::TensorShape& shape) const;
+  // Gradients have the dtype of the variables, or that of the state.
+  absl::Status CheckVariables(const std::vector<Stored>& stored) const;
 
   int rule_index;
   Group group;
+  Resources resources;
   tf::DataType gradient_type;
   bool lazy = false;
   bool factored = false;
@@ -135,44 +166,15 @@ struct LookaheadSignature {
   static absl::StatusOr<LookaheadSignature> Read(bool is_sync,
                                                  const Attrs& attrs);
 
-  // `type_of(input)` and `shape_of(input)` describe the variables.
-  template <class TypeOf, class ShapeOf>
-  absl::Status CheckVariables(TypeOf type_of, ShapeOf shape_of) const;
+  absl::Status CheckVariables(const std::vector<Stored>& stored) const;
 
   Group group;
+  Resources resources;
   int slow, touched = kAbsent, skip;
   int started = kAbsent, indices = kAbsent;
   int step = kAbsent, sync_period = kAbsent, slow_step_size = kAbsent;
   std::vector<SmallInput> small_inputs;
 };
-
-template <class TypeOf, class ShapeOf>
-absl::Status LookaheadSignature::CheckVariables(TypeOf type_of,
-                                                ShapeOf shape_of) const {
-  for (int i = 0; i < group.size(); ++i) {
-    const auto check = [&](const char* list, int first, tf::DataType type,
-                           const tf::TensorShape& shape) {
-      return group.CheckState(i, list, type_of(first + i), shape_of(first + i),
-                              type, shape);
-    };
-    const tf::TensorShape& shape = shape_of(i);
-    TF_RETURN_IF_ERROR(group.CheckVariableType(i, type_of(i)));
-    TF_RETURN_IF_ERROR(check(nullptr, 0, type_of(0), shape));
-    TF_RETURN_IF_ERROR(check("slow", slow, StateType(type_of(i)), shape));
-    if (started != kAbsent) {
-      TF_RETURN_IF_ERROR(check("started", started, tf::DT_BOOL, {}));
-    }
-    if (touched != kAbsent) {
-      if (shape.dims() == 0) {
-        return Invalid("`touched` needs rows, but ", group.Name(i),
-                       " is a scalar");
-      }
-      TF_RETURN_IF_ERROR(
-          check("touched", touched, tf::DT_BOOL, {shape.dim_size(0)}));
-    }
-  }
-  return absl::OkStatus();
-}
 
 }  // namespace tfo
 

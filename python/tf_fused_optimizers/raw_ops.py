@@ -7,12 +7,15 @@ inputs before it writes. `help()` on an op describes each argument.
 from collections.abc import Callable
 from typing import Any
 
+import tensorflow as tf
+
 from ._library import library
 
 
 def _op(name: str) -> Callable[..., Any]:
     if library.problem is None:
-        return getattr(library.ops, name)
+        # AutoGraph would look for its source, which is generated, and warn.
+        return tf.autograph.experimental.do_not_convert(getattr(library.ops, name))
 
     def unavailable(**_: Any) -> None:
         raise RuntimeError(f"{name} is unavailable because {library.problem}")

@@ -12,7 +12,8 @@ LISTED = "gradient_rows"
 def add(gradient: Gradient, scale: tf.Tensor | None) -> graph.Ops:
     parameter = gradient.parameter
     if gradient.indices is None:
-        values = tf.cast(gradient.values, parameter.state_dtype)
+        values = graph.with_shape(gradient.values, parameter.shape.as_list())
+        values = tf.cast(values, parameter.state_dtype)
         now_listed = True
     else:
         summed = rows.sum_repeats(gradient)

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from .._library import library
 from . import checks, graph, rows
+from .packing import Transaction
 from .parameters import Gradient, Group
 from .rule import Rule
 from .views import RowView, View
@@ -41,8 +42,7 @@ class FusedCall:
         if inputs.scales is not None:
             scales = tf.gather(inputs.scales, group.positions)
         self._arguments = {
-            "var": group.handles(),
-            **{slot: group.handles(slot) for slot in rule.slots},
+            **group.state_arguments(rule.slots),
             "grad": group.values,
             "step": inputs.step,
             "learning_rate": inputs.learning_rate,
@@ -50,7 +50,6 @@ class FusedCall:
             "weight_decay": inputs.weight_decay * np.array([p.decayed for p in parameters], float),
             "grad_scale": scales,
             "clip_value": inputs.clip_value or math.inf,
-            "paths": group.paths,
         }
         if group.sparse:
             self._arguments.update(indices=group.indices, lazy=inputs.lazy)
@@ -71,8 +70,7 @@ class PortableCall:
         self._inputs = inputs
 
     def check(self) -> graph.Ops:
-        rate = checks.check_learning_rate(self._inputs.learning_rate, self._group.device)
-        return rate + checks.check_gradients(self._group.gradients)
+        return checks.check_learning_rate(self._inputs.learning_rate, self._group.device)
 
     def run(self, skip: graph.Flag) -> graph.Ops:
         return graph.when(graph.negate(skip), self._update_all)
@@ -90,29 +88,34 @@ class PortableCall:
         coefficients = SimpleNamespace(
             **{k: tf.cast(v, dtype) if v.dtype.is_floating else v for k, v in exact.items()}
         )
-        ops = []
+        ops, state = [], Transaction()
         for gradient, position in zip(self._group.gradients, self._group.positions, strict=True):
             if gradient.parameter.shape.num_elements() > 0:
-                ops += self._update(gradient, position, coefficients, arguments)
-        return ops
+                ops += self._update(gradient, position, coefficients, arguments, state)
+        return ops + state.commit()
 
     def _update(
-        self, gradient: Gradient, position: int, coefficients: Any, arguments: Any
+        self,
+        gradient: Gradient,
+        position: int,
+        coefficients: Any,
+        arguments: Any,
+        state: Transaction,
     ) -> graph.Ops:
         inputs, parameter = self._inputs, gradient.parameter
         dtype = parameter.state_dtype
         decay = tf.cast(graph.double(inputs.weight_decay if parameter.decayed else 0.0), dtype)
         listed = None
         if gradient.indices is None:
-            values = tf.ensure_shape(tf.cast(gradient.values, dtype), parameter.shape)
-            view = View(parameter, self._condition(values, position), decay)
+            values = graph.with_shape(tf.cast(gradient.values, dtype), parameter.shape.as_list())
+            view = View(parameter, state, self._condition(values, position), decay)
         else:
             listed = rows.sum_repeats(gradient)
             listed = listed._replace(values=self._condition(listed.values, position))
             if inputs.lazy:
-                view = RowView(parameter, listed, decay, inputs.rule)
+                view = RowView(parameter, state, listed, decay, inputs.rule)
             else:
-                view = View(parameter, rows.densify(parameter, listed), decay)
+                view = View(parameter, state, rows.densify(parameter, listed), decay)
         inputs.rule.update(view, coefficients, arguments)
         if listed is not None and not inputs.lazy and not inputs.rule.moves_unlisted_rows:
             view.keep_unlisted_weights(rows.listed(parameter, listed))

@@ -53,6 +53,26 @@ def double(value: Any) -> tf.Tensor:
     return tf.cast(tf.convert_to_tensor(value, dtype_hint=tf.float64), tf.float64)
 
 
+def with_shape(x: tf.Tensor, shape: list[int | None]) -> tf.Tensor:
+    """Makes a shape static. Uncompiled, the caller has checked it; only axis 0 may be None."""
+    if (
+        x.shape.rank is not None
+        and x.shape.as_list()[1:] == shape[1:]
+        and (None in shape or x.shape == shape)
+    ):
+        return x
+    if in_xla():
+        return tf.ensure_shape(x, shape)
+    # Given `ensure_shape`, the graph optimizer would take the caller's check for granted.
+    return tf.reshape(x, [tf.shape(x)[0] if size is None else size for size in shape])
+
+
+def squared_norm(x: tf.Tensor) -> tf.Tensor:
+    """In float64, and finite even where the squares overflow the dtype of `x`."""
+    unit = tf.clip_by_value(tf.reduce_max(tf.abs(x)), 1, 2.0**100)
+    return double(tf.reduce_sum(tf.square(x / unit))) * tf.square(double(unit))
+
+
 def in_xla() -> bool:
     return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
 

@@ -31,11 +31,7 @@ def squared_norms(groups: Sequence[Group], router: Router) -> tf.Tensor:
 
 def _squared_norm(gradient: Gradient) -> tf.Tensor:
     values = gradient.values if gradient.indices is None else rows.sum_repeats(gradient).values
-    values = tf.cast(values, gradient.parameter.state_dtype)
-    # Squares of finite values can overflow, and those most need clipping.
-    largest = tf.maximum(tf.reduce_max(tf.abs(values)), 1)
-    unit = tf.minimum(largest, 2.0**100)  # Its reciprocal must not be denormal.
-    return graph.double(tf.reduce_sum(tf.square(values / unit))) * tf.square(graph.double(unit))
+    return graph.squared_norm(tf.cast(values, gradient.parameter.state_dtype))
 
 
 def all_finite(squares: tf.Tensor) -> tf.Tensor:

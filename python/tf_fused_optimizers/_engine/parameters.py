@@ -1,10 +1,12 @@
 """A model's variables with their state, and the gradients that come for them."""
 
 import dataclasses
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
+
+from .packing import Part, Slot
 
 DTYPES = (tf.float32, tf.float64, tf.bfloat16, tf.float16)
 MAX_GROUP_SIZE = 1024
@@ -19,7 +21,7 @@ class Parameter:
     variable: tf.Variable
     # The object that the user passed, which may carry a constraint.
     owner: Any
-    state: dict[str, tf.Variable] = dataclasses.field(default_factory=dict)
+    state: dict[str, Slot] = dataclasses.field(default_factory=dict)
     decayed: bool = True
     # Whether the rule's scale ignores this variable's norms.
     exempt: bool = False
@@ -142,6 +144,16 @@ class Group(NamedTuple):
         if slot is None:
             return [parameter.variable.handle for parameter in self.parameters]
         return [p.state[slot].handle for p in self.parameters if slot in p.state]
+
+    def state_arguments(self, slots: Iterable[str]) -> dict[str, Any]:
+        """An op's arguments for the variables and these slots, given in the op's order."""
+        arguments = {"var": self.handles(), "paths": self.paths}
+        offsets = []
+        for name in slots:
+            arguments[name] = self.handles(name)
+            stored = (p.state[name] for p in self.parameters if name in p.state)
+            offsets += [slot.offset if isinstance(slot, Part) else -1 for slot in stored]
+        return {**arguments, "state_offsets": offsets if max(offsets, default=-1) >= 0 else []}
 
 
 def group(gradients: Sequence[Gradient]) -> list[Group]:

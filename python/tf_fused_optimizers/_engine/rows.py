@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from . import graph
+from .packing import Part, Slot, Transaction
 from .parameters import Gradient, Parameter
 
 WEIGHTS = "var"
@@ -28,7 +29,7 @@ def sum_repeats(gradient: Gradient) -> Rows:
     parameter, values, indices = gradient
     height = parameter.shape[0]
     indices = tf.reshape(tf.cast(indices, tf.int64), [-1])
-    values = tf.ensure_shape(values, [None, *parameter.shape[1:]])
+    values = graph.with_shape(values, [None, *parameter.shape[1:]])
     count = tf.size(indices)
     in_range = (indices >= 0) & (indices < height)
     indices = tf.where(in_range, indices, tf.constant(height, tf.int64))
@@ -53,18 +54,33 @@ def listed(parameter: Parameter, rows: Rows) -> tf.Tensor:
     return densify(parameter, rows._replace(values=tf.ones_like(rows.ids, tf.float32))) > 0
 
 
-def stored(parameter: Parameter, name: str) -> tf.Variable:
+def stored(parameter: Parameter, name: str) -> Slot:
     return parameter.variable if name == WEIGHTS else parameter.state[name]
 
 
-def gather(parameter: Parameter, name: str, ids: tf.Tensor) -> tf.Tensor:
-    # Not `sparse_read`, which would make every later read of the table a copy.
-    ids = tf.minimum(ids, parameter.shape[0] - 1)
-    return tf.gather(graph.read(stored(parameter, name)), ids)
+def gather(table: tf.Tensor, ids: tf.Tensor) -> tf.Tensor:
+    # Not a variable's `sparse_read`, which would make every later read of it a copy.
+    return tf.gather(table, tf.minimum(ids, table.shape[0] - 1))
 
 
-def scatter(parameter: Parameter, ids: tf.Tensor, values: Mapping[str, tf.Tensor]) -> graph.Ops:
-    """Writes rows in place, and skips ids past the end."""
+def scatter(
+    parameter: Parameter, state: Transaction, ids: tf.Tensor, values: Mapping[str, tf.Tensor]
+) -> graph.Ops:
+    """Writes distinct rows, and skips an id that equals the number of rows."""
+    whole = {}
+    for name, value in values.items():
+        slot = stored(parameter, name)
+        if isinstance(slot, Part):
+            padded = tf.concat([state.read(slot), tf.zeros([1, *slot.shape[1:]], slot.dtype)], 0)
+            state.write(slot, tf.tensor_scatter_nd_update(padded, ids[:, None], value)[:-1])
+        else:
+            whole[name] = value
+    return _scatter_in_place(parameter, ids, whole)
+
+
+def _scatter_in_place(
+    parameter: Parameter, ids: tf.Tensor, values: Mapping[str, tf.Tensor]
+) -> graph.Ops:
     names = tuple(values)
 
     def write(ids: tf.Tensor, updates: list[tf.Tensor]) -> Any:

@@ -8,6 +8,7 @@ import tensorflow as tf
 
 from .._library import library
 from . import graph, rows
+from .packing import Transaction
 from .parameters import Gradient, Group, Parameter, group
 from .routing import Router
 
@@ -44,13 +45,9 @@ class SlowWeights:
             with tf.device(found.device):
                 ops.append(
                     library.ops.TfoLookaheadPrepare(
-                        var=found.handles(),
-                        slow=found.handles(SLOW),
-                        touched=found.handles(TOUCHED),
-                        started=found.handles(STARTED),
+                        **found.state_arguments([SLOW, TOUCHED, STARTED]),
                         indices=found.indices,
                         skip=skip,
-                        paths=found.paths,
                     )
                 )
         return ops
@@ -62,17 +59,15 @@ class SlowWeights:
                 due = tf.logical_and(graph.is_multiple(step, self.sync_period), graph.negate(skip))
                 ops += graph.when(due, functools.partial(self._sync, found))
                 continue
+            lists = [SLOW, TOUCHED] if found.sparse else [SLOW]
             with tf.device(found.device):
                 ops.append(
                     library.ops.ResourceLookaheadSync(
-                        var=found.handles(),
-                        slow=found.handles(SLOW),
-                        touched=found.handles(TOUCHED) if found.sparse else [],
+                        **{TOUCHED: [], **found.state_arguments(lists)},
                         step=step,
                         sync_period=self.sync_period,
                         slow_step_size=self.slow_step_size,
                         skip=skip,
-                        paths=found.paths,
                     )
                 )
         return ops
@@ -81,36 +76,35 @@ class SlowWeights:
         return slow + self.slow_step_size * (tf.cast(fast, slow.dtype) - slow)
 
     def _sync(self, found: Group) -> graph.Ops:
-        ops = []
+        ops, state = [], Transaction()
         for parameter in found.parameters:
-            fast, slow = parameter.variable, parameter.state[SLOW]
+            slow, fast = state.read(parameter.state[SLOW]), state.read(parameter.variable)
             if found.sparse and not graph.in_xla():
-                ids = tf.where(graph.read(parameter.state[TOUCHED]))[:, 0]
-                synced = self._synced(
-                    rows.gather(parameter, SLOW, ids), rows.gather(parameter, rows.WEIGHTS, ids)
-                )
-                ops += rows.scatter(parameter, ids, {SLOW: synced, rows.WEIGHTS: synced})
+                ids = tf.where(state.read(parameter.state[TOUCHED]))[:, 0]
+                slow, fast = rows.gather(slow, ids), rows.gather(fast, ids)
+                synced = self._synced(slow, fast)
+                ops += rows.scatter(parameter, state, ids, {SLOW: synced, rows.WEIGHTS: synced})
             else:
-                synced = self._synced(graph.read(slow), graph.read(fast))
-                ops += [graph.write(slow, synced), graph.write(fast, synced)]
+                synced = self._synced(slow, fast)
+                state.write(parameter.state[SLOW], synced)
+                state.write(parameter.variable, synced)
             if found.sparse:
-                none = tf.zeros(parameter.shape[:1], tf.bool)
-                ops.append(graph.write(parameter.state[TOUCHED], none))
-        return ops
+                state.write(parameter.state[TOUCHED], tf.zeros(parameter.shape[:1], tf.bool))
+        return ops + state.commit()
 
 
 def _prepare(found: Group) -> graph.Ops:
-    parameters = found.parameters
-    started = [graph.read(parameter.state[STARTED]) for parameter in parameters]
+    parameters, flags = found.parameters, Transaction()
+    started = [flags.read(parameter.state[STARTED]) for parameter in parameters]
 
     def start() -> graph.Ops:
-        ops = []
+        state = Transaction()
         for parameter, keep in zip(parameters, started, strict=True):
             slow = parameter.state[SLOW]
-            fast = tf.cast(graph.read(parameter.variable), slow.dtype)
-            ops.append(graph.write(slow, tf.where(keep, graph.read(slow), fast)))
-            ops.append(graph.write(parameter.state[STARTED], True))
-        return ops
+            fast = tf.cast(state.read(parameter.variable), slow.dtype)
+            state.write(slow, tf.where(keep, state.read(slow), fast))
+            state.write(parameter.state[STARTED], True)
+        return state.commit()
 
     ops = graph.when(tf.logical_not(tf.reduce_all(started)), start)
     for parameter, _, indices in found.gradients:

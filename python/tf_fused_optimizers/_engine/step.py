@@ -73,7 +73,13 @@ class Step:
         overwrites = [gradient for gradient in gradients if gradient.parameter.overwritten]
         gradients = [gradient for gradient in gradients if not gradient.parameter.overwritten]
         groups = group(gradients)
-        scales, skip = self._scales(groups, scale, skip_non_finite)
+        fused = [self.router.is_fused(found.device) for found in groups]
+        portable = [
+            g for found, f in zip(groups, fused, strict=True) if not f for g in found.gradients
+        ]
+        done = checks.check_gradients(portable + overwrites)
+        with graph.after(done):
+            scales, skip = self._scales(groups, scale, skip_non_finite)
         step = graph.read(self.counter) + 1
         inputs = Inputs(
             self.rule,
@@ -86,14 +92,13 @@ class Step:
             scales,
         )
         calls = [
-            (FusedCall if self.router.is_fused(found.device) else PortableCall)(found, inputs)
-            for found in groups
+            (FusedCall if is_fused else PortableCall)(found, inputs)
+            for found, is_fused in zip(groups, fused, strict=True)
         ]
 
         # Nothing may be written until all is checked. A fused op that goes first checks itself.
-        leads = bool(calls) and isinstance(calls[0], FusedCall) and self.slow_weights is None
-        done = [op for call in calls[leads:] for op in call.check()]
-        done += checks.check_gradients(overwrites)
+        leads = bool(fused) and fused[0] and self.slow_weights is None
+        done += [op for call in calls[leads:] for op in call.check()]
         with graph.after(done):
             if leads:
                 done = calls[0].run(skip)

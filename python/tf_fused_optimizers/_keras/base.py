@@ -1,16 +1,21 @@
 """What all of our Keras optimizers share: their variables, their gradients and their files."""
 
-import re
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
 
 import keras
 import tensorflow as tf
 
+from .._engine.packing import Part
 from .._engine.parameters import Gradient, Parameter, pair_up
+from . import slots
+from .slots import SlotSpec
 from .stored_state import HEADER, Entry, StoredState
 
 register = keras.saving.register_keras_serializable(package="tf_fused_optimizers")
+
+# For entry points. Our code needs no AutoGraph, which would only slow tracing down.
+unconverted = tf.autograph.experimental.do_not_convert
 
 
 class Parameters:
@@ -53,39 +58,14 @@ class BaseOptimizer(keras.optimizers.Optimizer):
             self._store_scalar(name, variable)
         return variable
 
-    def _add_slot(
-        self,
-        parameter: Parameter,
-        slot: str,
-        shape: Sequence[int] | None = None,
-        dtype: tf.DType | None = None,
-        initial_value: Any = 0,
-        dispensable: bool = False,
-    ) -> None:
-        """Adds state to the parameter being built. `initial_value` may be a function."""
-        shape = parameter.shape.as_list() if shape is None else list(shape)
-        dtype = dtype or parameter.state_dtype
-
-        def initial() -> tf.Tensor:
-            if callable(initial_value):
-                return tf.cast(initial_value(), dtype)
-            return tf.fill(tf.constant(shape, tf.int64), tf.cast(initial_value, dtype))
-
-        name = f"{re.sub(r'[^A-Za-z0-9_.]', '_', parameter.path)}_{slot}"
-        with self._distribution_strategy.extended.colocate_vars_with(parameter.variable):
-            variable = self.add_variable(
-                shape, lambda shape, dtype: initial(), dtype.name, name=name
-            ).value
-        parameter.state[slot] = variable
-        self._stored.slots[-1][slot] = Entry(variable, initial, dispensable)
-        self._track_trackable(variable, f"{slot}_{len(self._stored.slots) - 1}")
-
-    def _build_state(self, parameter: Parameter) -> None:
-        """Adds one variable's slots."""
+    def _slots(self, parameter: Parameter) -> Iterable[SlotSpec]:
+        """The state that one variable needs."""
+        return ()
 
     def _before_build(self, parameters: Sequence[Parameter]) -> None:
         """Sees all variables before any has state."""
 
+    @unconverted
     def build(self, variables: Iterable[Any]) -> None:
         """Creates the state for `variables`. The first `apply` does so if nothing else has."""
         if self.built:
@@ -94,15 +74,30 @@ class BaseOptimizer(keras.optimizers.Optimizer):
         _refuse_repeats(parameters)
         with tf.init_scope():
             self._before_build(parameters)
-            for index, parameter in enumerate(parameters):
-                self._parameters.by_key[parameter.key] = parameter
-                self._trainable_variables.append(parameter.owner)
-                self._trainable_variables_indices[parameter.key] = index
-                self._stored.paths.append(parameter.path)
-                self._stored.slots.append({})
-                self._build_state(parameter)
+            specs = [[spec.completed(p) for spec in self._slots(p)] for p in parameters]
+            pairs = list(zip(parameters, specs, strict=True))
+            self._stored.packs = slots.create(self, [(p, s) for p, own in pairs for s in own])
+            for index, (parameter, own) in enumerate(pairs):
+                self._register(index, parameter, own)
         self.built = self._stored.built = True
         self._stored.finish_loading()
+
+    def _register(self, index: int, parameter: Parameter, specs: Sequence[SlotSpec]) -> None:
+        self._parameters.by_key[parameter.key] = parameter
+        self._trainable_variables.append(parameter.owner)
+        self._trainable_variables_indices[parameter.key] = index
+        self._stored.paths.append(parameter.path)
+        self._stored.slots.append({s.name: Entry(parameter.state[s.name], s) for s in specs})
+        for spec in specs:
+            self._track_trackable(parameter.state[spec.name], f"{spec.name}_{index}")
+
+    def _trackable_children(self, save_type: Any = "checkpoint", **kwargs: Any) -> dict[str, Any]:
+        children = super()._trackable_children(save_type, **kwargs)
+        if save_type != "savedmodel":
+            return children
+        # A saved function refers to the packs themselves.
+        children = {name: c for name, c in children.items() if not isinstance(c, Part)}
+        return {**children, **{f"pack_{i}": pack for i, pack in enumerate(self._stored.packs)}}
 
     def _describe(self, owner: Any) -> Parameter:
         if isinstance(owner, keras.Variable):
@@ -144,6 +139,7 @@ class BaseOptimizer(keras.optimizers.Optimizer):
             )
         return parameter
 
+    @unconverted
     def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Any]]) -> Any:
         """Applies pairs of a gradient and its variable, and returns `iterations`."""
         pairs = list(grads_and_vars)

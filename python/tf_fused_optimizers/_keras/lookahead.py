@@ -12,8 +12,9 @@ from .._engine.parameters import Parameter
 from .._engine.routing import Router
 from .._engine.step import constrain
 from .._rules.radam import RectifiedAdam
-from .base import register
+from .base import register, unconverted
 from .rule_optimizer import RuleOptimizer
+from .slots import SlotSpec
 from .wrapper import Wrapper
 
 # Keras gives every optimizer these. On a wrapper they are the inner optimizer's.
@@ -99,26 +100,27 @@ class Lookahead(Wrapper):
         else:
             super().__setattr__(name, value)
 
-    def _build_state(self, parameter: Parameter) -> None:
+    def _slots(self, parameter: Parameter) -> Iterable[SlotSpec]:
         if parameter.overwritten:
             return
-        self._add_slot(parameter, slow_weights.SLOW)
-        self._add_slot(parameter, slow_weights.STARTED, (), tf.bool)
+        yield SlotSpec(slow_weights.SLOW, packable=True)
+        yield SlotSpec(slow_weights.STARTED, (), tf.bool, packable=True)
         # A moving average can overwrite any row.
         lazy = self._wraps_rule and self.lazy and not self.use_ema
         if lazy and parameter.shape.rank > 0:
-            self._add_slot(
-                parameter,
+            rows = parameter.shape[:1].as_list()
+            yield SlotSpec(
                 slow_weights.TOUCHED,
-                parameter.shape[:1],
+                rows,
                 tf.bool,
-                initial_value=1,
+                lambda: tf.ones(rows, tf.bool),
                 dispensable=True,
             )
 
     def scale_loss(self, loss: Any) -> Any:
         return self.inner_optimizer.scale_loss(loss)
 
+    @unconverted
     def apply(self, grads: Sequence[Any], trainable_variables: Iterable[Any] | None = None) -> None:
         """Makes one step of the inner optimizer, and syncs if it is time."""
         if len(grads) == 0:

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from .. import _arguments
 from .._engine import graph
-from .base import register
+from .base import register, unconverted
 from .lookahead import Lookahead
 from .rule_optimizer import RuleOptimizer
 from .wrapper import Wrapper
@@ -63,6 +63,7 @@ class LossScaleOptimizer(Wrapper, keras.optimizers.LossScaleOptimizer):
     def scale_loss(self, loss: Any) -> Any:
         return keras.ops.multiply(loss, self.dynamic_scale)
 
+    @unconverted
     def apply(self, grads: Sequence[Any], trainable_variables: Iterable[Any] | None = None) -> None:
         """Makes one step from gradients of the scaled loss, unless any is not finite."""
         if len(grads) == 0:

@@ -14,7 +14,8 @@ from .._engine.routing import Router
 from .._engine.rule import Rule
 from .._engine.step import Step
 from . import exclusions, rates
-from .base import BaseOptimizer
+from .base import BaseOptimizer, unconverted
+from .slots import SlotSpec
 
 _METHOD_EXCLUSIONS = "weight_decay_method_exclusions"
 
@@ -75,7 +76,7 @@ class RuleOptimizer(BaseOptimizer):
     @property
     def learning_rate(self) -> Any:
         """The variable that holds the rate, or a schedule's value for the next update."""
-        return self._current_rate()
+        return self._reported_rate()
 
     @learning_rate.setter
     def learning_rate(self, rate: Any) -> None:
@@ -132,19 +133,19 @@ class RuleOptimizer(BaseOptimizer):
             excluded = parameter.key in undecayed or self._method_exclusions.covers(parameter)
             parameter.decayed = not excluded
 
-    def _build_state(self, parameter: Parameter) -> None:
+    def _slots(self, parameter: Parameter) -> Iterable[SlotSpec]:
         shape = parameter.shape.as_list()
         if not parameter.overwritten:
             for slot in self._slot_names(len(shape)):
-                self._add_slot(parameter, slot, self._rule.slot_shape(slot, shape))
+                yield SlotSpec(slot, self._rule.slot_shape(slot, shape), packable=True)
             if self.use_ema:
-                weights = parameter.variable.read_value
-                self._add_slot(parameter, averaging.AVERAGE, initial_value=weights)
+                yield SlotSpec(averaging.AVERAGE, initializer=parameter.variable.read_value)
         if self.gradient_accumulation_steps:
-            self._add_slot(parameter, accumulation.SUM)
+            yield SlotSpec(accumulation.SUM)
             if shape and (self.lazy or not self._rule.moves_unlisted_rows):
-                self._add_slot(parameter, accumulation.LISTED, shape[:1], tf.bool)
+                yield SlotSpec(accumulation.LISTED, shape[:1], tf.bool)
 
+    @unconverted
     def apply(self, grads: Sequence[Any], trainable_variables: Iterable[Any] | None = None) -> None:
         """Makes one step. The variables default to those that the optimizer was built for."""
         self._apply(grads, trainable_variables)
@@ -175,7 +176,7 @@ class RuleOptimizer(BaseOptimizer):
             router=self._router,
             counter=self._iterations.value,
             micro_counter=self._stored.scalars.get("micro_step"),
-            learning_rate=self._rate_for_op,
+            learning_rate=self._current_rate,
             weight_decay=self.weight_decay or 0.0,
             lazy=self.lazy,
             clipnorm=self.clipnorm,
@@ -189,7 +190,7 @@ class RuleOptimizer(BaseOptimizer):
         with tf.name_scope(self._rule.name):
             return step.run(gradients)
 
-    def _rate_for_op(self) -> Any:
+    def _reported_rate(self) -> Any:
         return self._current_rate()
 
     @property

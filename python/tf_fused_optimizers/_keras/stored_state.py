@@ -2,21 +2,22 @@
 
 import json
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
+
+from .._engine.packing import Slot
+from .slots import SlotSpec
 
 FORMAT_VERSION = 1
 HEADER = "header"
 
 
 class Entry(NamedTuple):
-    variable: tf.Variable
-    initial_value: Callable[[], Any]
-    # Whether the run goes on exactly as before if a file lacks this entry.
-    dispensable: bool = False
+    variable: Slot
+    spec: SlotSpec
 
 
 class StoredState(tf.train.experimental.PythonState):
@@ -30,6 +31,7 @@ class StoredState(tf.train.experimental.PythonState):
         self.scalars: dict[str, tf.Variable] = {}
         self.paths: list[str] = []
         self.slots: list[dict[str, Entry]] = []
+        self.packs: list[tf.Variable] = []
         self.built = False
         # A file that was loaded before the variables were known.
         self._pending: dict[str, np.ndarray] | None = None
@@ -99,10 +101,10 @@ class StoredState(tf.train.experimental.PythonState):
                     values.append((entry, _checked(store[name], entry, f"`{slot}` of '{path}'")))
                 else:
                     values.append((entry, None))
-                    if saved_paths and not entry.dispensable:
+                    if saved_paths and not entry.spec.dispensable:
                         missing.append(f"`{slot}` of '{path}'")
         for entry, value in values:
-            entry.variable.assign(entry.initial_value() if value is None else value)
+            entry.variable.assign(entry.spec.initial_value() if value is None else value)
         if missing:
             warnings.warn(
                 f"The file lacks some {self.kind} state, which starts afresh: {_some(missing)}.",

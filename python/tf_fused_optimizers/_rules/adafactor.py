@@ -18,6 +18,11 @@ def _relative_step(t: tf.Tensor, multiply_by_parameter_scale: bool) -> tf.Tensor
     return tf.minimum(1 / tf.sqrt(t), 0.01) * (1 if multiply_by_parameter_scale else 0.05)
 
 
+def _own_schedule() -> float:
+    """Stands for `learning_rate=None`. The op multiplies it by the relative step."""
+    return 1.0
+
+
 def _coefficients(t: tf.Tensor, rate: tf.Tensor, h: Any) -> dict[str, tf.Tensor]:
     if h.relative_step:
         rate *= _relative_step(t, h.multiply_by_parameter_scale)
@@ -117,7 +122,7 @@ class Adafactor(RuleOptimizer):
         factored: bool = True,
         **kwargs: Any,
     ) -> None:
-        rate = self._own_schedule if learning_rate is None else learning_rate
+        rate = _own_schedule if learning_rate is None else learning_rate
         super().__init__(rate, weight_decay=weight_decay, **kwargs)
         self.beta_1 = _arguments.decay_rate("beta_1", beta_1)
         self.beta_2 = None if beta_2 is None else _arguments.decay_rate("beta_2", beta_2)
@@ -132,16 +137,15 @@ class Adafactor(RuleOptimizer):
         )
         self.factored = _arguments.flag("factored", factored)
 
-    def _own_schedule(self, updates_made: tf.Tensor) -> tf.Tensor:
-        t = graph.double(updates_made + 1)
-        return tf.cast(_relative_step(t, self.multiply_by_parameter_scale), tf.float32)
-
     @property
     def _on_own_schedule(self) -> bool:
-        return callable(self._learning_rate) and self._learning_rate == self._own_schedule
+        return self._learning_rate is _own_schedule
 
-    def _rate_for_op(self) -> Any:
-        return 1.0 if self._on_own_schedule else super()._rate_for_op()
+    def _reported_rate(self) -> Any:
+        if not self._on_own_schedule:
+            return super()._reported_rate()
+        t = graph.double(self.iterations) + 1
+        return tf.cast(_relative_step(t, self.multiply_by_parameter_scale), tf.float32)
 
     def _slot_names(self, rank: int) -> Iterable[str]:
         squares = ["row", "column"] if self.factored and rank >= 2 else ["v"]
