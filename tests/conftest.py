@@ -1,0 +1,36 @@
+import os
+
+os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+
+import hypothesis
+import pytest
+from routes import ALL_ROUTES, MAIN_ROUTES
+
+hypothesis.settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("TFO_TEST_EXAMPLES", 40)),
+    suppress_health_check=list(hypothesis.HealthCheck),
+)
+hypothesis.settings.load_profile("seeded")
+
+
+@pytest.fixture(params=MAIN_ROUTES, ids=str)
+def route(request):
+    """The fused ops and the portable path."""
+    with request.param.taken() as taken:
+        yield taken
+
+
+@pytest.fixture(params=ALL_ROUTES, ids=str)
+def any_route(request):
+    """Each instruction set that this processor has, and every other route."""
+    with request.param.taken() as taken:
+        yield taken
+
+
+@pytest.fixture(params=[False, True], ids=["eager", "traced"])
+def traced(request):
+    return request.param

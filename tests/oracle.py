@@ -1,0 +1,161 @@
+"""The published rules in NumPy float64, written to be read. It shares no code with the package."""
+
+import re
+
+import numpy as np
+
+
+def rms(x):
+    return np.sqrt(np.mean(x * x))
+
+
+def moments(state, g, t, beta_1, beta_2, use_maximum):
+    state["m"] = beta_1 * state.get("m", 0) + (1 - beta_1) * g
+    state["v"] = beta_2 * state.get("v", 0) + (1 - beta_2) * g**2
+    state["max"] = np.maximum(state.get("max", 0), state["v"])
+    return state["m"], state["max" if use_maximum else "v"], 1 - beta_1**t, 1 - beta_2**t
+
+
+def lamb(w, g, state, t, wd, adapt, learning_rate=1e-3, beta_1=0.9, beta_2=0.999, epsilon=1e-6):
+    m, v, c1, c2 = moments(state, g, t, beta_1, beta_2, False)
+    u = m / c1 / (np.sqrt(v / c2) + epsilon) + wd * w
+    w_norm, u_norm = np.linalg.norm(w.ravel()), np.linalg.norm(u.ravel())
+    return w - learning_rate * (w_norm / u_norm if adapt and w_norm > 0 and u_norm > 0 else 1) * u
+
+
+def radam(
+    w, g, state, t, wd, learning_rate=1e-3, beta_1=0.9, beta_2=0.999, epsilon=1e-7, amsgrad=False,
+    sma_threshold=5.0, total_steps=0, warmup_proportion=0.1, min_lr=0.0,
+):  # fmt: skip
+    m, v, c1, c2 = moments(state, g, t, beta_1, beta_2, amsgrad)
+    rho_inf = 2 / (1 - beta_2) - 1
+    rho = rho_inf - 2 * t * beta_2**t / c2
+    u = m / c1
+    if rho >= sma_threshold:
+        r = np.sqrt((rho - 4) * (rho - 2) * rho_inf / ((rho_inf - 4) * (rho_inf - 2) * rho))
+        u = r * u / (np.sqrt(v / c2) + epsilon)
+    rate = learning_rate
+    if total_steps:
+        warmup = total_steps * warmup_proportion
+        if t <= warmup:
+            rate *= t / warmup
+        else:
+            rate += (min_lr - rate) * min((t - warmup) / max(total_steps - warmup, 1), 1)
+    return w - rate * (u + wd * w)
+
+
+def adabound(
+    w, g, state, t, wd, base_learning_rate, learning_rate=1e-3, final_lr=0.1, beta_1=0.9,
+    beta_2=0.999, gamma=1e-3, epsilon=1e-8, amsbound=False, decoupled_weight_decay=False,
+):  # fmt: skip
+    if not decoupled_weight_decay:
+        g = g + wd * w
+    m, v, c1, c2 = moments(state, g, t, beta_1, beta_2, amsbound)
+    f = final_lr * learning_rate / base_learning_rate
+    low, high = f * (1 - 1 / (gamma * t + 1)), f * (1 + 1 / (gamma * t))
+    step = np.clip(learning_rate * np.sqrt(c2) / c1 / (np.sqrt(v) + epsilon), low, high) * m
+    return w - step - (wd * w if decoupled_weight_decay else 0)
+
+
+def adafactor(
+    w, g, state, t, wd, learning_rate=None, beta_1=0.0, beta_2=None, decay_exponent=0.8,
+    epsilon_1=1e-30, epsilon_2=1e-3, clipping_threshold=1.0, multiply_by_parameter_scale=True,
+    factored=True,
+):  # fmt: skip
+    if learning_rate is None:
+        learning_rate = min(t**-0.5, 0.01) * (1 if multiply_by_parameter_scale else 0.05)
+    d = 1 - t**-decay_exponent if beta_2 is None else beta_2
+    s = g**2 + epsilon_1
+    if factored and w.ndim >= 2:
+        r = state["r"] = d * state.get("r", 0) + (1 - d) * s.mean(-1, keepdims=True)
+        c = state["c"] = d * state.get("c", 0) + (1 - d) * s.mean(-2, keepdims=True)
+        v = r * c / r.mean(-2, keepdims=True)
+    else:
+        v = state["v"] = d * state.get("v", 0) + (1 - d) * s
+    u = g / np.sqrt(v)
+    if clipping_threshold is not None:
+        u = u / max(1, rms(u) / clipping_threshold)
+    u = u * learning_rate * (max(rms(w), epsilon_2) if multiply_by_parameter_scale else 1)
+    if beta_1 > 0:
+        u = state["m"] = beta_1 * state.get("m", 0) + (1 - beta_1) * u
+    return w - u - learning_rate * wd * w
+
+
+RULES = {"LAMB": lamb, "RectifiedAdam": radam, "AdaBound": adabound, "Adafactor": adafactor}
+
+
+class Oracle:
+    """Takes a class's name and arguments. A sparse gradient is a pair (values, indices)."""
+
+    def __init__(self, name, weights, paths=None, sync_period=None, slow_step_size=0.5, **options):
+        self.name, self.sync_period, self.slow_step_size = name, sync_period, slow_step_size
+        self.weights = [np.array(w, np.float64) for w in weights]
+        self.slow = [w.copy() for w in self.weights]
+        self.states = [{} for _ in weights]
+        self.paths = paths or [f"w{i}" for i in range(len(weights))]
+        self.t = 0
+        self.weight_decay = options.pop("weight_decay", 0.0)
+        self.no_decay = options.pop("exclude_from_weight_decay", None) or []
+        self.no_adapt = options.pop("exclude_from_layer_adaptation", None) or self.no_decay
+        self.lazy = options.pop("lazy", False)
+        self.loss_scale = options.pop("loss_scale_factor", 1.0)
+        self.clip = {k: options.pop(k, None) for k in ("clipnorm", "global_clipnorm", "clipvalue")}
+        if name == "AdaBound":
+            options.setdefault("base_learning_rate", options.get("learning_rate", 1e-3))
+        self.options = options
+
+    def step(self, gradients):
+        self.t += 1
+        dense, listed = [], []
+        for w, gradient in zip(self.weights, gradients, strict=True):
+            rows = None
+            if isinstance(gradient, tuple):
+                values, indices = gradient
+                gradient, rows = np.zeros_like(w), np.unique(indices).astype(int)
+                np.add.at(gradient, np.asarray(indices, int), np.asarray(values, np.float64))
+            dense.append(np.asarray(gradient, np.float64) / self.loss_scale)
+            listed.append(rows)
+        for i, (g, rows) in enumerate(zip(self._clipped(dense), listed, strict=True)):
+            if g.size:
+                self._update(i, g, rows)
+        if self.sync_period and self.t % self.sync_period == 0:
+            for i, w in enumerate(self.weights):
+                self.slow[i] = self.slow[i] + self.slow_step_size * (w - self.slow[i])
+                self.weights[i] = np.array(self.slow[i])
+        return self.weights
+
+    def _clipped(self, gradients):
+        norms = [np.sqrt(np.sum(g**2)) for g in gradients]
+        if limit := self.clip["clipnorm"]:
+            return [g * limit / max(n, limit) for g, n in zip(gradients, norms, strict=True)]
+        if limit := self.clip["global_clipnorm"]:
+            return [g * limit / max(np.linalg.norm(norms), limit) for g in gradients]
+        if limit := self.clip["clipvalue"]:
+            return [np.clip(g, -limit, limit) for g in gradients]
+        return gradients
+
+    def _update(self, i, g, rows):
+        def matches(patterns):
+            return any(re.search(pattern, self.paths[i]) for pattern in patterns)
+
+        def rule(w, g, state):
+            wd = 0 if matches(self.no_decay) else self.weight_decay
+            extra = {"adapt": not matches(self.no_adapt)} if self.name == "LAMB" else {}
+            return np.array(RULES[self.name](w, g, state, self.t, wd, **extra, **self.options))
+
+        w, state = self.weights[i].copy(), self.states[i]
+        if rows is None or not self.lazy:
+            moved = rule(w, g, state)
+            only_listed = rows is not None and self.name == "RectifiedAdam"
+            where = rows if only_listed else ...
+            w[where] = moved[where]
+        elif len(rows):
+            shared = {"c"} if w.ndim == 2 else set()
+            part = {k: v if k in shared else v[rows] for k, v in state.items()}
+            w[rows] = rule(w[rows], g[rows], part)
+            for key, value in part.items():
+                if key in shared:
+                    state[key] = value
+                else:
+                    state.setdefault(key, np.zeros((len(w), *value.shape[1:])))[rows] = value
+        self.weights[i] = w

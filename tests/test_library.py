@@ -1,0 +1,93 @@
+"""Loading the library, doing without it, and the choice of a path."""
+
+import pytest
+import tensorflow as tf
+import tf_fused_optimizers as tfo
+from routes import INSTRUCTION_SETS
+from support import OPTIMIZERS, assert_close, run_python, small_data, small_model, variables_of
+from tf_fused_optimizers import __main__ as self_check
+from tf_fused_optimizers._library import Library, library
+
+
+def test_the_self_check_passes_on_the_chosen_instruction_set():
+    code = "import runpy; runpy.run_module('tf_fused_optimizers', run_name='__main__')"
+    output = run_python(code, TFO_INSTRUCTION_SET=INSTRUCTION_SETS[0])
+    assert f"Instruction set: {INSTRUCTION_SETS[0]} " in output
+    assert output.count(": ok") == 5
+
+
+def test_the_best_instruction_set_is_the_default(monkeypatch):
+    monkeypatch.delenv("TFO_INSTRUCTION_SET", raising=False)
+    assert Library().instruction_set == INSTRUCTION_SETS[-1]
+
+
+def test_an_unknown_instruction_set_is_refused(monkeypatch):
+    monkeypatch.setenv("TFO_INSTRUCTION_SET", "mmx")
+    with pytest.raises(ValueError, match="TFO_INSTRUCTION_SET must be one of"):
+        Library()
+
+
+def test_a_library_for_another_tensorflow_is_not_loaded(monkeypatch):
+    monkeypatch.setattr(library.native, "tensorflow_version", "2.3.0")
+    monkeypatch.setattr(tf, "load_op_library", lambda path: pytest.fail("It was loaded."))
+    problem = Library().problem
+    assert "2.3.0" in problem and tf.__version__ in problem and "pip install" in problem
+
+
+def test_the_self_check_fails_without_the_library(monkeypatch, capsys):
+    monkeypatch.setattr(library, "problem", "it is gone.")
+    assert self_check.main() == 1
+    assert "it is gone" in capsys.readouterr().out
+
+
+def test_without_the_library_files_load_and_the_portable_path_trains(tmp_path):
+    model = small_model(optimizer=tfo.Ranger(0.01, fused=True))
+    model.fit(*small_data(), verbose=0)
+    model.save(tmp_path / "a.keras")
+    run_python(
+        """
+        import sys
+        sys.modules["tf_fused_optimizers._native"] = None
+        import keras, pytest, support, tf_fused_optimizers as tfo
+
+        model = keras.saving.load_model(sys.argv[1])
+        assert int(model.optimizer.iterations) == 2
+        with pytest.raises(RuntimeError, match="`fused=True`.*could not be loaded"):
+            model.fit(*support.small_data(), verbose=0)
+        with pytest.raises(RuntimeError, match="ResourceApplyLAMB is unavailable"):
+            tfo.raw_ops.ResourceApplyLAMB()
+
+        model.compile(tfo.Ranger(0.05, clipnorm=1.0), "mse")
+        with pytest.warns(UserWarning, match="portable path.*pip install") as caught:
+            losses = model.fit(*support.small_data(), epochs=9, verbose=0).history["loss"]
+        assert sum(w.category is UserWarning for w in caught) == 1
+        assert losses[-1] < losses[0] / 2
+        """,
+        tmp_path / "a.keras",
+    )
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+def test_xla_takes_the_portable_path_with_one_warning(name):
+    compiled = small_model(optimizer=getattr(tfo, name)(0.01), jit_compile=True)
+    with pytest.warns(UserWarning, match="portable path.*XLA") as caught:
+        compiled.fit(*small_data(60), batch_size=8, shuffle=False, verbose=0)
+    assert sum(warning.category is UserWarning for warning in caught) == 1
+    plain = small_model(optimizer=getattr(tfo, name)(0.01, fused=True))
+    plain.fit(*small_data(60), batch_size=8, shuffle=False, verbose=0)
+    assert_close(compiled.weights, plain.get_weights(), 1e-4)
+
+
+def test_fused_true_under_xla_is_an_error():
+    variables, optimizer = variables_of([[1.0]]), tfo.LAMB(fused=True)
+    with pytest.raises(RuntimeError, match=r"`fused=True`.*XLA"):
+        tf.function(
+            lambda: optimizer.apply([[1.0]], variables), jit_compile=True, autograph=False
+        )()
+
+
+def test_the_default_is_one_fused_call_for_all_variables():
+    variables, optimizer = variables_of([[1.0]] * 9), tfo.LAMB()
+    step = tf.function(lambda: optimizer.apply([[1.0]] * 9, variables), autograph=False)
+    ops = [op.type for op in step.get_concrete_function().graph.get_operations()]
+    assert ops.count("ResourceApplyLAMB") == 1

@@ -1,0 +1,155 @@
+"""Random shapes, dtypes and options against the oracle."""
+
+import ml_dtypes
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_fused_optimizers as tfo
+from hypothesis import given
+from hypothesis import strategies as st
+from oracle import Oracle
+from support import RULES, as_tensors, values_of, variables_of
+
+# Around the edges of vectors, of blocks of sums, of tiles (64 x 1024) and of chunks.
+LENGTHS = [0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 129]
+LONG = [255, 257, 511, 513, 1023, 1024, 1025, 2049]
+CHUNKS = [16383, 16384, 16385, 32769, 65536 + 7]
+
+short = st.sampled_from(LENGTHS)
+tiny = st.integers(1, 4)
+tables = st.one_of(
+    st.tuples(st.sampled_from(LENGTHS + LONG + CHUNKS)),
+    st.tuples(short, short),
+    st.tuples(short, st.sampled_from(LONG)),
+    st.tuples(st.sampled_from(LONG), short),
+    st.tuples(tiny, st.sampled_from(CHUNKS)),
+    st.tuples(st.sampled_from(CHUNKS), tiny),
+    st.tuples(short, tiny, short),
+    st.tuples(tiny, st.sampled_from([3, 65]), st.sampled_from([5, 1025])),
+    st.tuples(tiny, tiny, short, tiny),
+    st.tuples(tiny, tiny, tiny, tiny, tiny),
+)
+shapes = st.one_of(st.just(()), tables)
+
+# Exact in float32, as the variable that holds the rate is.
+rates = st.sampled_from([2.0**-3, 2.0**-6])
+exclusions = st.sampled_from([None, [], ["w0"]])
+betas = {
+    "beta_1": st.sampled_from([0.0, 0.5, 0.9]),
+    "beta_2": st.sampled_from([0.0, 0.7, 0.999]),
+    "epsilon": st.sampled_from([1e-8, 1e-2]),
+}
+OPTIONS = {
+    "LAMB": {**betas, "exclude_from_layer_adaptation": exclusions},
+    "RectifiedAdam": {
+        **betas,
+        "amsgrad": st.booleans(),
+        "sma_threshold": st.sampled_from([4.0, 4.5]),
+        "total_steps": st.sampled_from([0, 1, 5]),
+        "warmup_proportion": st.sampled_from([0.0, 0.5, 1.0]),
+        "min_lr": st.sampled_from([0.0, 0.01]),
+    },
+    "AdaBound": {
+        **betas,
+        "amsbound": st.booleans(),
+        "decoupled_weight_decay": st.booleans(),
+        "gamma": st.sampled_from([1e-3, 0.5]),
+        "final_lr": st.sampled_from([0.01, 0.1]),
+        "base_learning_rate": st.sampled_from([0.05, 0.2]),
+    },
+    "Adafactor": {
+        "learning_rate": st.one_of(st.none(), rates),
+        "beta_1": betas["beta_1"],
+        "beta_2": st.one_of(st.none(), betas["beta_2"]),
+        "decay_exponent": st.sampled_from([0.5, 0.8]),
+        "epsilon_1": st.sampled_from([1e-30, 1e-2]),
+        "epsilon_2": st.sampled_from([1e-3, 2.0]),
+        "clipping_threshold": st.sampled_from([None, 0.5, 1.0]),
+        "multiply_by_parameter_scale": st.booleans(),
+        "factored": st.booleans(),
+    },
+}
+COMMON = {
+    "learning_rate": rates,
+    "weight_decay": st.sampled_from([0.0, 0.1]),
+    "exclude_from_weight_decay": exclusions,
+    "loss_scale_factor": st.sampled_from([1.0, 8.0]),
+}
+clipping = st.sampled_from(
+    [{}, {}, {"clipnorm": 2.0}, {"global_clipnorm": 3.0}, {"clipvalue": 0.5}]
+)
+dtypes = st.sampled_from(["float32", "float32", "float64", "bfloat16", "float16"])
+STEPS = 7
+
+
+def options_of(name):
+    own = st.fixed_dictionaries({**COMMON, **OPTIONS[name]})
+    return st.tuples(own, clipping).map(lambda parts: {**parts[0], **parts[1]})
+
+
+def random_values(rng, shape, dtype):
+    # Sixteenths are exact in every dtype, and so are their sums. So no sum of repeated rows,
+    # and no sum with a decay, cancels to a rounding error that a rule would then magnify.
+    magnitudes = rng.integers(4, 32, shape) / 16
+    return np.asarray(magnitudes * rng.choice([-1, 1], shape), tf.as_dtype(dtype).as_numpy_dtype)
+
+
+def random_rows(rng, shape, dtype):
+    count = rng.choice([0, 1, 3, 20, 150]) if shape[0] else 0
+    count = min(count, 1 + 300_000 // max(np.prod(shape[1:], dtype=int), 1))
+    indices = rng.integers(0, max(shape[0], 1), count)
+    return random_values(rng, (count, *shape[1:]), dtype), indices
+
+
+def compare(route, name, options, shapes, dtype, seed, sparse=(), sync_period=None):
+    rng = np.random.default_rng(seed)
+    initial = [random_values(rng, shape, dtype) for shape in shapes]
+    variables = variables_of(initial, dtype)
+    optimizer = route.make(name, **options)
+    if sync_period:
+        optimizer = tfo.Lookahead(optimizer, sync_period=sync_period)
+    oracle = Oracle(name, initial, sync_period=sync_period, **options)
+    step = route.stepper(optimizer, variables)
+    index_dtype = rng.choice(["int32", "int64"])
+    for _ in range(STEPS):
+        gradients = [
+            (random_rows if i in sparse else random_values)(rng, shape, dtype)
+            for i, shape in enumerate(shapes)
+        ]
+        before = [w.copy() for w in oracle.weights]
+        step(as_tensors(gradients, dtype, index_dtype))
+        actual = [w.astype(np.float64) for w in values_of(variables)]
+        for old, got, wanted in zip(before, actual, oracle.step(gradients), strict=True):
+            # Each step starts from the same weights. It may round them once, and is otherwise
+            # as exact as the arithmetic: float32 at least.
+            rounding = float(ml_dtypes.finfo(variables[0].numpy().dtype).eps)
+            arithmetic = 1e-11 if dtype == "float64" else 5e-6
+            largest = np.max(np.abs([old, wanted]), initial=1)
+            allowed = rounding * np.abs(wanted) + arithmetic * largest
+            assert np.all(np.abs(got - wanted) <= allowed)
+        oracle.weights = actual
+    assert int(optimizer.iterations) == STEPS
+
+
+@pytest.mark.parametrize("name", RULES)
+@given(data=st.data(), shapes=st.lists(shapes, min_size=1, max_size=3), dtype=dtypes)
+def test_dense(any_route, name, data, shapes, dtype):
+    options = data.draw(options_of(name))
+    compare(any_route, name, options, shapes, dtype, data.draw(st.integers(0, 999)))
+
+
+@pytest.mark.parametrize("lazy", [False, True], ids=["default", "lazy"])
+@pytest.mark.parametrize("name", RULES)
+@given(data=st.data(), tables=st.lists(tables, min_size=1, max_size=2), dtype=dtypes)
+def test_sparse(any_route, name, lazy, data, tables, dtype):
+    options = {**data.draw(options_of(name)), "lazy": lazy}
+    seed = data.draw(st.integers(0, 999))
+    compare(any_route, name, options, [*tables, (3, 5)], dtype, seed, sparse=range(len(tables)))
+
+
+@given(data=st.data(), table=tables, dense=shapes, dtype=st.sampled_from(["float32", "float64"]))
+def test_lookahead(any_route, data, table, dense, dtype):
+    name = data.draw(st.sampled_from(RULES))
+    options = {**data.draw(options_of(name)), "lazy": data.draw(st.booleans())}
+    seed, period = data.draw(st.integers(0, 999)), data.draw(st.integers(1, 3))
+    compare(any_route, name, options, [table, dense], dtype, seed, [0], period)

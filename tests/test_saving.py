@@ -1,0 +1,226 @@
+"""Stopping and resuming, and files that do not quite fit."""
+
+import json
+import pickle
+
+import h5py
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+import tf_fused_optimizers as tfo
+from routes import FUSED, PORTABLE
+from support import (
+    OPTIMIZERS,
+    assert_close,
+    assert_same_bits,
+    run_python,
+    small_data,
+    small_model,
+    values_of,
+)
+
+MAKERS = {
+    "LAMB": lambda: tfo.LAMB(0.01, weight_decay=0.1, exclude_from_weight_decay="bias|norm/"),
+    "RectifiedAdam": lambda: tfo.RectifiedAdam(0.01, amsgrad=True, gradient_accumulation_steps=3),
+    "AdaBound": lambda: tfo.AdaBound(keras.optimizers.schedules.CosineDecay(0.01, 20)),
+    "Adafactor": lambda: tfo.Adafactor(beta_1=0.5, use_ema=True, ema_overwrite_frequency=5),
+    "Ranger": lambda: tfo.Ranger(0.01, sync_period=3, lazy=True),
+    "Lookahead": lambda: tfo.Lookahead(keras.optimizers.Adam(0.01), sync_period=3),
+    "LossScale": lambda: tfo.LossScaleOptimizer(tfo.Ranger(0.01), dynamic_growth_steps=3),
+}
+FORMATS = ["keras", "weights.h5", "checkpoint"]
+
+
+def train(model, batches):
+    x, y = small_data()
+    for k in batches:
+        model.train_on_batch(x[8 * k : 8 * k + 8], y[8 * k : 8 * k + 8])
+    return model
+
+
+def save(model, path):
+    if path.endswith("checkpoint"):
+        tf.train.Checkpoint(model=model).write(path)
+    else:
+        (model.save if path.endswith("keras") else model.save_weights)(path)
+    return path
+
+
+def load(path, optimizer, build=False):
+    if path.endswith("keras"):
+        return keras.saving.load_model(path)
+    model = small_model(seed=9, optimizer=optimizer)
+    if build:
+        optimizer.build(model.trainable_variables)
+    if path.endswith("checkpoint"):
+        tf.train.Checkpoint(model=model).read(path).expect_partial()
+    else:
+        model.load_weights(path)
+    return model
+
+
+def state(model):
+    return model.weights + model.optimizer.variables
+
+
+def resume_all(folder):
+    for name, make in MAKERS.items():
+        for form in FORMATS:
+            # Keras's own optimizers lose a file that is loaded before they are built.
+            model = load(f"{folder}/{name}.{form}", make(), build=name == "Lookahead")
+            np.savez(f"{folder}/{name}.{form}.npz", *values_of(state(train(model, range(4, 8)))))
+
+
+@pytest.fixture(scope="module")
+def resumed(tmp_path_factory):
+    """Unbroken runs, and a folder with those runs as a new process finished them."""
+    folder, unbroken = tmp_path_factory.mktemp("resumed"), {}
+    with FUSED.taken():
+        for name, make in MAKERS.items():
+            model = train(small_model(optimizer=make()), range(4))
+            for form in FORMATS:
+                save(model, f"{folder}/{name}.{form}")
+            unbroken[name] = train(model, range(4, 8))
+    run_python("import sys, test_saving; test_saving.resume_all(sys.argv[1])", folder)
+    return unbroken, folder
+
+
+@pytest.mark.parametrize("form", FORMATS)
+@pytest.mark.parametrize("name", MAKERS)
+def test_a_new_process_resumes_with_the_same_bits(resumed, name, form):
+    unbroken, folder = resumed
+    assert_same_bits(state(unbroken[name]), list(np.load(f"{folder}/{name}.{form}.npz").values()))
+
+
+@pytest.mark.parametrize("name", OPTIMIZERS)
+@pytest.mark.parametrize("routes", [(FUSED, PORTABLE), (PORTABLE, FUSED)], ids=["out", "in"])
+def test_state_moves_between_the_paths(tmp_path, routes, name):
+    first, second = (route.make(name, 0.01, lazy=True) for route in routes)
+    with routes[0].taken():
+        model = train(small_model(optimizer=first), range(4))
+    with routes[1].taken():
+        moved = train(load(save(model, f"{tmp_path}/a.weights.h5"), second), range(4, 8))
+    # They also differ in the rounding of four forward and backward passes.
+    assert_close(moved.weights, train(model, range(4, 8)).get_weights(), 1e-4)
+
+
+def slots(model, suffix):
+    return [v for v in model.optimizer.variables if v.name.endswith(suffix)]
+
+
+@pytest.fixture
+def trained():
+    return train(small_model(optimizer=tfo.RectifiedAdam(0.01)), range(3))
+
+
+@pytest.mark.parametrize("build", [False, True], ids=["unbuilt", "built"])
+@pytest.mark.parametrize("form", FORMATS[1:])
+def test_a_constant_rate_loads_into_a_schedule(tmp_path, trained, form, build):
+    optimizer = tfo.RectifiedAdam(keras.optimizers.schedules.CosineDecay(0.01, 20))
+    model = load(save(trained, f"{tmp_path}/a.{form}"), optimizer, build)
+    optimizer.build(model.trainable_variables)
+    assert int(optimizer.iterations) == 3
+    assert_same_bits(optimizer.variables[1:], values_of(trained.optimizer.variables[2:]))
+
+
+def test_a_new_slot_resets_nothing_else(tmp_path, trained):
+    path = save(trained, f"{tmp_path}/a.weights.h5")
+    with pytest.warns(UserWarning, match="lacks some RAdam state.*`vhat` of"):
+        model = load(path, tfo.RectifiedAdam(amsgrad=True), build=True)
+    assert_same_bits(slots(model, "_v"), values_of(slots(trained, "_v")))
+    assert int(model.optimizer.iterations) == 3
+
+
+def test_state_follows_its_variable_when_layers_are_frozen(tmp_path):
+    def make():
+        inputs = keras.Input((3,))
+        hidden = keras.layers.Dense(3, name="a")(inputs)
+        return keras.Model(inputs, keras.layers.Dense(3, name="b")(hidden))
+
+    model, other = make(), make()
+    model.compile(tfo.LAMB(), "mse")
+    model.train_on_batch(np.ones((2, 3)), np.ones((2, 3)))
+    other.get_layer("a").trainable = False
+    other.compile(tfo.LAMB(), "mse")
+    other.optimizer.build(other.trainable_variables)
+    with pytest.warns(UserWarning, match="no use for"):
+        other.load_weights(save(model, f"{tmp_path}/a.weights.h5"))
+    assert_same_bits(slots(other, "_m"), values_of(slots(model, "_m")[2:]))
+
+
+def test_state_that_fits_no_variable_is_an_error_every_time(tmp_path, trained):
+    model = load(save(trained, f"{tmp_path}/a.weights.h5"), tfo.RectifiedAdam())
+    for _ in range(2):
+        with pytest.raises(ValueError, match="state is for 7 variables"):
+            model.optimizer.apply([1.0], [model.__dict__.setdefault("x", tf.Variable(1.0))])
+
+
+@pytest.mark.parametrize("other", [keras.optimizers.Adam, tfo.LAMB])
+def test_another_rules_state_is_left_with_a_warning(tmp_path, other):
+    source = train(small_model(optimizer=other()), range(2))
+    with pytest.warns(UserWarning, match="holds no RAdam state"):
+        model = load(save(source, f"{tmp_path}/a.weights.h5"), tfo.RectifiedAdam(), build=True)
+    assert_same_bits(model.weights, source.get_weights())
+    assert int(model.optimizer.iterations) == 0
+
+
+def test_a_later_format_is_refused(tmp_path, trained):
+    path = save(trained, f"{tmp_path}/a.weights.h5")
+    with h5py.File(path, "r+") as file:
+        stored = file["optimizer/vars"]
+        assert {"header", "step", "learning_rate", "m_0", "v_6"} <= set(stored)
+        header = {**json.loads(bytes(stored.pop("header")[:])), "format": 2}
+        stored["header"] = np.frombuffer(json.dumps(header).encode(), np.uint8)
+    with pytest.raises(ValueError, match="has format 2"):
+        load(path, tfo.RectifiedAdam())
+
+
+def test_a_checkpoint_for_variables_in_another_order_is_refused(tmp_path):
+    a, b = tf.Variable([1.0], name="a"), tf.Variable([1.0], name="b")
+    first, second = tfo.LAMB(), tfo.LAMB()
+    first.build([a, b])
+    tf.train.Checkpoint(optimizer=second).read(
+        tf.train.Checkpoint(optimizer=first).write(f"{tmp_path}/a")
+    ).expect_partial()
+    with pytest.raises(ValueError, match="another order"):
+        second.build([b, a])
+
+
+def test_saving_again_before_the_first_step_keeps_the_state(tmp_path, trained):
+    unbuilt = load(save(trained, f"{tmp_path}/a.weights.h5"), tfo.RectifiedAdam())
+    model = load(save(unbuilt, f"{tmp_path}/b.weights.h5"), tfo.RectifiedAdam(), build=True)
+    assert_same_bits(state(model), values_of(state(trained)))
+
+
+@pytest.mark.parametrize("name", [name for name in MAKERS if name != "Lookahead"])
+def test_a_model_saved_before_training(tmp_path, name):
+    model = small_model(optimizer=MAKERS[name]())
+    loaded = load(save(model, f"{tmp_path}/a.keras"), None)
+    assert_same_bits(train(loaded, range(4)).weights, train(model, range(4)).get_weights())
+
+
+def test_pickling_and_set_weights(trained):
+    assert_same_bits(state(pickle.loads(pickle.dumps(trained))), values_of(state(trained)))
+    fresh = small_model(optimizer=tfo.RectifiedAdam())
+    fresh.optimizer.build(fresh.trainable_variables)
+    weights = values_of(trained.optimizer.variables)
+    with pytest.raises(ValueError, match="15 weights for 16 variables"):
+        fresh.optimizer.set_weights(weights[1:])
+    fresh.optimizer.set_weights(weights)
+    assert_same_bits(fresh.optimizer.variables, weights)
+
+
+def test_a_saved_model_keeps_training(tmp_path):
+    module = tf.Module()
+    module.w, module.optimizer = tf.Variable([4.0]), FUSED.make("Ranger", 1.0, sync_period=2)
+    module.step = tf.function(
+        lambda: module.optimizer.apply([tf.ones(1)], [module.w]),
+        input_signature=[],
+        autograph=False,
+    )
+    module.step()
+    tf.saved_model.save(module, str(tmp_path))
+    loaded = tf.saved_model.load(str(tmp_path))
+    loaded.step()
+    assert_close([loaded.w], [[3.0]])
