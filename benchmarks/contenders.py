@@ -1,0 +1,121 @@
+"""Steps of each library's optimizers on the same shapes, ready to be timed."""
+
+import importlib.util
+import itertools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import keras
+import numpy as np
+import tensorflow as tf
+from measuring import THREADS, Step
+
+Shapes = Sequence[tuple[int, ...]]
+
+
+def installed(package: str) -> bool:
+    return importlib.util.find_spec(package) is not None
+
+
+def random_arrays(shapes: Shapes, seed: int) -> list[np.ndarray]:
+    rng = np.random.default_rng(seed)
+    return [rng.random(shape, np.float32) * 0.1 - 0.05 for shape in shapes]
+
+
+def keras_variables(shapes: Shapes) -> list[keras.Variable]:
+    return [keras.Variable(array) for array in random_arrays(shapes, 0)]
+
+
+def keras_step(
+    optimizer: Any, variables: Sequence[Any], gradients: Sequence[Any], xla: bool = False
+) -> Step:
+    """The public `apply_gradients` inside `tf.function`.
+
+    The gradients are captured tensors. As arguments they would add the cost of matching a
+    signature, which a real step does not pay: it computes them in the same graph.
+    """
+    optimizer.build(variables)
+
+    @tf.function(jit_compile=xla)
+    def step() -> None:
+        optimizer.apply_gradients(zip(gradients, variables, strict=True))
+
+    return step
+
+
+def torch_step(make: Callable[[Any, list[Any]], Any], shapes: Shapes) -> Step:
+    import torch
+
+    torch.set_num_threads(THREADS)
+    parameters = [torch.tensor(array, requires_grad=True) for array in random_arrays(shapes, 0)]
+    for parameter, gradient in zip(parameters, random_arrays(shapes, 1), strict=True):
+        parameter.grad = torch.tensor(gradient)
+    return make(torch.optim, parameters).step
+
+
+# For each table, its batches of ids: [batches, ids].
+Batches = Sequence[np.ndarray]
+
+
+def keras_sparse_step(
+    optimizer: Any, tables: Sequence[Any], batches: Batches, xla: bool = False
+) -> Step:
+    """Each step takes the next batch of ids, so that its rows are not in cache."""
+    optimizer.build(tables)
+    ids, turn = tf.constant(np.stack(batches, 1)), tf.Variable(0, dtype=tf.int64)
+    shapes = [
+        (batch.shape[1], table.shape[1]) for batch, table in zip(batches, tables, strict=True)
+    ]
+    values = [tf.constant(array) for array in random_arrays(shapes, 1)]
+
+    @tf.function(jit_compile=xla)
+    def step() -> None:
+        rows = tf.unstack(ids[turn.assign_add(1) % len(ids)])
+        gradients = [
+            tf.IndexedSlices(value, row, tf.constant(table.shape, tf.int64))
+            for value, row, table in zip(values, rows, tables, strict=True)
+        ]
+        optimizer.apply_gradients(zip(gradients, tables, strict=True))
+
+    return step
+
+
+def torch_sparse_step(shapes: Shapes, batches: Batches) -> Step:
+    import torch
+
+    torch.set_num_threads(THREADS)
+    torch.sparse.check_sparse_tensor_invariants.disable()
+    tables = [torch.full(shape, 0.01, requires_grad=True) for shape in shapes]
+    gradients = []
+    for shape, batch in zip(shapes, batches, strict=True):
+        values = torch.tensor(random_arrays([(batch.shape[1], shape[1])], 1)[0])
+        sparse = [torch.sparse_coo_tensor(torch.tensor(ids)[None], values, shape) for ids in batch]
+        gradients.append(itertools.cycle(sparse))
+    optimizer = torch.optim.SparseAdam(tables)
+
+    def step() -> None:
+        for table, gradient in zip(tables, gradients, strict=True):
+            table.grad = next(gradient)
+        optimizer.step()
+
+    return step
+
+
+def optax_step(rule: str, shapes: Shapes) -> Step:
+    import jax
+    import optax
+
+    optimizer = getattr(optax, rule)(1e-3)
+    parameters, gradients = ([jax.numpy.array(a) for a in random_arrays(shapes, s)] for s in (0, 1))
+    carried = [parameters, optimizer.init(parameters)]
+
+    def update(parameters: Any, state: Any, gradients: Any) -> Any:
+        updates, state = optimizer.update(gradients, state, parameters)
+        return optax.apply_updates(parameters, updates), state
+
+    compiled = jax.jit(update, donate_argnums=(0, 1))
+
+    def step() -> None:
+        carried[:] = jax.block_until_ready(compiled(*carried, gradients))
+
+    return step

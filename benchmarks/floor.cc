@@ -1,0 +1,103 @@
+// Plain threaded loops that move a rule's bytes and compute next to nothing.
+#include <algorithm>
+#include <atomic>
+#include <cstdint>
+#include <thread>
+#include <vector>
+
+#if defined(__x86_64__)
+#define WIDEST __attribute__((target_clones("avx512f", "avx2", "default")))
+#else
+#define WIDEST
+#endif
+
+namespace {
+
+using In = const float* __restrict;
+using Out = float* __restrict;
+
+// One pass over [0, n). Its name says what it reads and what it also writes.
+WIDEST float Read1(In a, int64_t n) {
+  constexpr int kLanes = 32;
+  float sums[kLanes] = {};
+  for (int64_t i = 0; i + kLanes <= n; i += kLanes) {
+    for (int k = 0; k < kLanes; ++k) sums[k] += a[i + k];
+  }
+  float total = 0;
+  for (const float sum : sums) total += sum;
+  return total;
+}
+WIDEST void Write1(Out a, int64_t n) {
+  for (int64_t i = 0; i < n; ++i) a[i] += 1;
+}
+WIDEST void Write2(Out a, Out b, int64_t n) {
+  for (int64_t i = 0; i < n; ++i) a[i] += 1, b[i] += 1;
+}
+WIDEST void Write3(Out a, Out b, Out c, int64_t n) {
+  for (int64_t i = 0; i < n; ++i) a[i] += 1, b[i] += 1, c[i] += 1;
+}
+WIDEST void Read1Write1(In g, Out a, int64_t n) {
+  for (int64_t i = 0; i < n; ++i) a[i] += g[i];
+}
+WIDEST void Read2Write1(In g, In h, Out a, int64_t n) {
+  for (int64_t i = 0; i < n; ++i) a[i] += g[i] - h[i];
+}
+WIDEST void Read1Write2(In g, Out a, Out b, int64_t n) {
+  for (int64_t i = 0; i < n; ++i) a[i] += g[i], b[i] += g[i];
+}
+WIDEST void Read2Write2(In g, In h, Out a, Out b, int64_t n) {
+  for (int64_t i = 0; i < n; ++i) a[i] += g[i], b[i] += h[i];
+}
+WIDEST void Read1Write3(In g, Out a, Out b, Out c, int64_t n) {
+  for (int64_t i = 0; i < n; ++i) a[i] += g[i], b[i] += g[i], c[i] += g[i];
+}
+
+std::atomic<float> sink;
+
+bool Pass(int reads, int writes, float* const* x, int64_t at, int64_t n) {
+  float *a = x[0] + at, *b = x[1] + at, *c = x[2] + at, *d = x[3] + at;
+  switch (reads * 10 + writes) {
+    case 1:
+      return Write1(a, n), true;
+    case 2:
+      return Write2(a, b, n), true;
+    case 3:
+      return Write3(a, b, c, n), true;
+    case 10:
+      return sink = Read1(a, n), true;
+    case 11:
+      return Read1Write1(a, b, n), true;
+    case 12:
+      return Read1Write2(a, b, c, n), true;
+    case 13:
+      return Read1Write3(a, b, c, d, n), true;
+    case 21:
+      return Read2Write1(a, b, c, n), true;
+    case 22:
+      return Read2Write2(a, b, c, d, n), true;
+  }
+  return false;
+}
+
+}  // namespace
+
+// Reads the first `reads` of four arrays, and reads and writes the next
+// `writes`. Returns false if there is no such loop.
+extern "C" bool MoveBytes(int reads, int writes, float* const* arrays,
+                          int64_t size, int num_threads) {
+  constexpr int64_t kBlock = 1 << 18;
+  std::atomic<int64_t> next{0};
+  std::atomic<bool> known{true};
+  const auto work = [&] {
+    for (int64_t at; (at = next.fetch_add(kBlock)) < size;) {
+      if (!Pass(reads, writes, arrays, at, std::min(kBlock, size - at)))
+        known = false;
+    }
+  };
+  std::vector<std::thread> helpers;
+  for (int i = 1; i < num_threads && i * kBlock < size; ++i)
+    helpers.emplace_back(work);
+  work();
+  for (std::thread& helper : helpers) helper.join();
+  return known;
+}

@@ -1,0 +1,144 @@
+"""Times sparse steps on large tables: lazy against other libraries, default against the floor."""
+
+import argparse
+import gc
+import math
+import sys
+from pathlib import Path
+from typing import Any
+
+import measuring  # isort: skip  (it quiets TensorFlow's import)
+import contenders
+import keras
+import numpy as np
+import tensorflow as tf
+import tf_fused_optimizers as tfo
+from floor import bytes_moved, floor
+
+IDS, BATCHES = 8192, 64
+TABLE = (1_000_000, 64)
+# From 3 rows to 3 million, as in click-through models.
+MIXED = [(round(3 * 10 ** (6 * i / 25)), (8, 16, 32)[i % 3]) for i in range(26)]
+
+# What the default mode must move for each element of the table.
+PASSES = {
+    "LAMB": [("w", "mv"), ("mv", "w")],
+    "RectifiedAdam": [("", "mv")],
+    "AdaBound": [("", "wmv")],
+    "Adafactor": [("w", "")],
+}
+FEATURES = {
+    "weight decay": lambda: tfo.RAdam(lazy=True, weight_decay=0.01),
+    "clipvalue": lambda: tfo.RAdam(lazy=True, clipvalue=0.01),
+    "clipnorm": lambda: tfo.RAdam(lazy=True, clipnorm=1.0),
+    "global_clipnorm": lambda: tfo.RAdam(lazy=True, global_clipnorm=1.0),
+    "loss scaling": lambda: tfo.LossScaleOptimizer(tfo.RAdam(lazy=True)),
+    "Lookahead": lambda: tfo.Ranger(lazy=True),
+    "portable path": lambda: tfo.RAdam(lazy=True, fused=False),
+}
+
+
+def batches(shapes: contenders.Shapes, zipf: bool) -> contenders.Batches:
+    rng = np.random.default_rng(0)
+    if not zipf:
+        return [rng.integers(0, rows, (BATCHES, IDS)) for rows, _ in shapes]
+    # The multiplier scatters the popular ids over the table, as hashing would.
+    return [rng.zipf(1.1, (BATCHES, IDS)) % rows * 2654435761 % rows for rows, _ in shapes]
+
+
+def tables_of(shapes: contenders.Shapes) -> list[tf.Variable]:
+    return [tf.Variable(tf.fill(shape, 0.01)) for shape in shapes]
+
+
+def against_peers(title: str, shapes: contenders.Shapes, zipf: bool, rounds: int) -> None:
+    ids, tables = batches(shapes, zipf), tables_of(shapes)
+    steps = {}
+    for rule, passes in PASSES.items():
+        for mode, lazy in (("lazy", True), ("default", False)):
+            optimizer = getattr(tfo, rule)(lazy=lazy, fused=True)
+            steps[f"{mode} {rule}"] = contenders.keras_sparse_step(optimizer, tables, ids)
+        steps[f"floor {rule}"] = floor(passes, sum(map(math.prod, shapes)))
+    peers = {}
+    for rule in ("Adam", "Lamb"):
+        # Tables of their own: a stock scatter changes how a variable is read.
+        optimizer = getattr(keras.optimizers, rule)()
+        peers[f"Keras {rule}"] = contenders.keras_sparse_step(optimizer, tables_of(shapes), ids)
+    if contenders.installed("torch"):
+        peers["PyTorch SparseAdam"] = contenders.torch_sparse_step(shapes, ids)
+    times = measuring.milliseconds({**steps, **peers}, rounds)
+
+    rows = []
+    for rule, passes in PASSES.items():
+        lazy, default, least = (times[f"{mode} {rule}"] for mode in ("lazy", "default", "floor"))
+        scratch = max(measuring.extra_megabytes(steps[f"{m} {rule}"]) for m in ("lazy", "default"))
+        leads = [times[peer] / lazy for peer in peers]
+        rows.append([rule, lazy, *leads, default, bytes_moved(passes), default / least, scratch])
+    header = ["rule", "lazy ms", *(f"{peer} / lazy" for peer in peers), "default ms"]
+    measuring.print_table(title, [*header, "floor bytes", "default / floor", "step MB"], rows)
+    print("\n" + ", ".join(f"{peer}: {times[peer]:.1f} ms" for peer in peers))
+
+
+def scaling(rounds: int) -> None:
+    """One optimizer at a time, as the state of the large table is several GB."""
+    shapes = {"1M": [TABLE], "10M": [(10 * TABLE[0], TABLE[1])]}
+    tables = {size: tables_of(shape) for size, shape in shapes.items()}
+    rules = {rule: lambda rule=rule: getattr(tfo, rule)(lazy=True) for rule in PASSES}
+    period, rows = 6, []  # Each timing spans one Lookahead sync.
+    for name, make in {**rules, **{f"RAdam, {k}": v for k, v in FEATURES.items()}}.items():
+        steps = {}
+        for size, shape in shapes.items():
+            step = contenders.keras_sparse_step(make(), tables[size], batches(shape, False))
+            steps[size] = lambda step=step: [step() for _ in range(period)]
+        times = measuring.milliseconds(steps, rounds)
+        scratch = [measuring.extra_megabytes(step) for step in steps.values()]
+        small, large = times["1M"] / period, times["10M"] / period
+        rows.append([name, small, large, large / small, *scratch])
+        del steps, step
+        gc.collect()
+    header = ["lazy", "1M rows, ms", "10M rows, ms", "10M / 1M", "1M step MB", "10M step MB"]
+    measuring.print_table("Ten times the rows, uniform ids", header, rows)
+
+
+def whole_step() -> None:
+    sys.path.insert(0, str(Path(__file__).parents[1] / "examples"))
+    import recommender
+
+    def fit(optimizer: Any, steps: int) -> float:
+        rng = np.random.default_rng(0)
+        data = rng.integers(0, 2**40, (steps * IDS, 2)), rng.random(steps * IDS, np.float32)
+        keras.backend.clear_session()
+        return recommender.train(optimizer, (data, data), 1, 0, IDS)[1]
+
+    adam = fit(keras.optimizers.Adam(), 15)
+    rows: list[list[object]] = [["Keras Adam", adam, 1.0]]
+    for rule in [*PASSES, "Ranger"]:
+        ours = fit(getattr(tfo, rule)(lazy=True, fused=True), 100)
+        rows.append([f"lazy {rule}", ours, adam / ours])
+    title = f"A whole `fit` step of the recommender, {IDS:,} ids into each of two tables"
+    measuring.print_table(title, ["optimizer", "ms", "Keras Adam / this"], rows)
+
+
+def main() -> None:
+    one = f"One table of 1M x 64, {IDS:,}"
+    size = sum(map(math.prod, MIXED))
+    many = f"26 tables of 3 to 3M rows, {size:,} parameters, {IDS:,} Zipf ids each"
+    workloads = {
+        "uniform": lambda rounds: against_peers(f"{one} uniform ids", [TABLE], False, rounds),
+        "zipf": lambda rounds: against_peers(f"{one} Zipf ids", [TABLE], True, rounds),
+        "mixed": lambda rounds: against_peers(many, MIXED, True, rounds),
+        "scaling": scaling,
+        "fit": lambda rounds: whole_step(),
+    }
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--workload", choices=workloads, action="append")
+    parser.add_argument("--rounds", type=int, default=5)
+    arguments = parser.parse_args()
+    tf.config.set_visible_devices([], "GPU")
+    measuring.print_machine()
+    for workload in arguments.workload or workloads:
+        workloads[workload](arguments.rounds)
+        gc.collect()
+
+
+if __name__ == "__main__":
+    main()
