@@ -72,7 +72,7 @@ def keras_sparse_step(
     def step() -> None:
         rows = tf.unstack(ids[turn.assign_add(1) % len(ids)])
         gradients = [
-            tf.IndexedSlices(value, row, tf.constant(table.shape, tf.int64))
+            tf.IndexedSlices(value, row, tf.constant(list(table.shape), tf.int64))
             for value, row, table in zip(values, rows, tables, strict=True)
         ]
         optimizer.apply_gradients(zip(gradients, tables, strict=True))

@@ -15,10 +15,12 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
+SECONDS_PER_TURN = 0.1
+
 Step = Callable[[], object]
 
 
-def milliseconds(steps: Mapping[str, Step], rounds: int, seconds: float = 0.1) -> dict[str, float]:
+def milliseconds(steps: Mapping[str, Step], rounds: int) -> dict[str, float]:
     """The median time of each step. They take turns, so that a slow spell hits all alike."""
     for step in steps.values():
         for _ in range(7):  # Past tracing, and past RAdam's unrectified steps.
@@ -29,7 +31,7 @@ def milliseconds(steps: Mapping[str, Step], rounds: int, seconds: float = 0.1) -
             time.sleep(0.02)  # The last contender's threads stop spinning.
             step()
             times: list[float] = []
-            while len(times) < 3 or sum(times) < seconds:
+            while len(times) < 3 or sum(times) < SECONDS_PER_TURN:
                 start = time.perf_counter()
                 step()
                 times.append(time.perf_counter() - start)

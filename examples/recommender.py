@@ -20,14 +20,14 @@ ROWS, WIDTH = 1_000_000, 64
 
 def two_rules() -> keras.optimizers.Optimizer:
     """A lazy rule for the tables, and another for the dense layers."""
-    rules = keras.optimizers.OptimizerMap(tfo.LAMB(1e-2))
-    rules[".*embeddings"] = tfo.RectifiedAdam(1e-2, lazy=True)
+    rules = keras.optimizers.OptimizerMap(tfo.LAMB(5e-3))
+    rules[".*embeddings"] = tfo.RectifiedAdam(5e-3, lazy=True)
     return keras.optimizers.MultiOptimizer(rules)
 
 
 OPTIMIZERS: dict[str, Callable[[], keras.optimizers.Optimizer]] = {
-    "tfo.RectifiedAdam, lazy": lambda: tfo.RectifiedAdam(1e-2, lazy=True),
-    "tfo.RectifiedAdam, default": lambda: tfo.RectifiedAdam(1e-2),
+    "tfo.RectifiedAdam, lazy": lambda: tfo.RectifiedAdam(5e-3, lazy=True),
+    "tfo.RectifiedAdam, default": lambda: tfo.RectifiedAdam(5e-3),
     "lazy tables, LAMB elsewhere": two_rules,
     "Keras Adam": lambda: keras.optimizers.Adam(1e-3),
 }

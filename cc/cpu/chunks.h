@@ -13,7 +13,7 @@
 namespace tfo::cpu {
 
 inline constexpr int64_t kChunkElements = 16384;
-inline constexpr int64_t kMaxChunksPerVariable = 4096;
+inline constexpr int64_t kMaxChunksPerVariable = 512;
 
 inline int64_t CeilDiv(int64_t a, int64_t b) { return (a + b - 1) / b; }
 

@@ -77,7 +77,10 @@ double SumSquares(int64_t size, Body body) {
 
 template <class Stored>
 double SumOfSquares(const Stored* values, int64_t size) {
+  // One stream alone does not keep the memory busy unless it is prefetched.
+  constexpr int64_t kAhead = 1024 / sizeof(Stored);
   return SumSquares<Compute<Stored>>(size, [=](auto lanes, int64_t i) {
+    if (i + kAhead < size) __builtin_prefetch(values + i + kAhead);
     return Load<decltype(lanes)>(values + i);
   });
 }
