@@ -4,6 +4,8 @@ import os
 import platform
 import shutil
 import sys
+import sysconfig
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from glob import glob
 from pathlib import Path
@@ -39,19 +41,44 @@ def sources(pattern: str) -> list[str]:
     return sorted(set(glob(pattern)) - set(NEWER_INSTRUCTION_SETS))
 
 
+def tensorflow_library(
+    name: str, files: list[str], includes: Sequence[str] = (), libraries: Sequence[str] = ()
+) -> Extension:
+    defines = [flag for flag in tf.sysconfig.get_compile_flags() if flag[:2] == "-D"]
+    root = tf.sysconfig.get_include()
+    headers = [f"-isystem{Path(root, folder)}" for folder in ("", *includes)]
+    return Extension(
+        f"{PACKAGE}.{name}",
+        files,
+        extra_compile_args=[*defines, *headers],
+        extra_link_args=[
+            *tf.sysconfig.get_link_flags(),
+            *libraries,
+            "-Wl,--version-script=cc/exports.lds",
+        ],
+        language="c++",
+    )
+
+
 def op_library() -> Extension:
-    # Older instruction sets must be linked first: see cc/cpu/kernels.h.
     files = sources("cc/ops/*.cc") + sources("cc/kernels/*.cc") + sources("cc/cpu/*.cc")
+    # Older instruction sets must be linked first: see cc/cpu/kernels.h.
     if platform.machine() == "x86_64":
         files += NEWER_INSTRUCTION_SETS
-    defines = [flag for flag in tf.sysconfig.get_compile_flags() if flag[:2] == "-D"]
-    hide = ["-Wl,--version-script=cc/exports.lds"] if sys.platform == "linux" else []
-    return Extension(
-        f"{PACKAGE}._ops",
-        files,
-        extra_compile_args=[*defines, "-isystem", tf.sysconfig.get_include()],
-        extra_link_args=[*tf.sysconfig.get_link_flags(), *hide],
-        language="c++",
+    return tensorflow_library("_ops", files)
+
+
+def xla_library() -> Extension:
+    op_library_file = "_ops" + sysconfig.get_config_var("EXT_SUFFIX")
+    return tensorflow_library(
+        "_xla",
+        [*sources("cc/xla/*.cc"), "cc/ops/signature.cc"],
+        [
+            "external/highwayhash",
+            "external/farmhash_archive/src",
+            "external/llvm-project/mlir/include",
+        ],
+        ["-l:libtensorflow_cc.so.2", f"-l:{op_library_file}", "-Wl,-rpath,$ORIGIN"],
     )
 
 
@@ -79,12 +106,13 @@ class ParallelBuild(build_ext):
             )
         jobs = int(os.environ.get("MAX_JOBS") or min(os.cpu_count() or 1, 8))
         with ThreadPoolExecutor(jobs) as pool:
-            pending = [
-                [pool.submit(self._compile, extension, file) for file in extension.sources]
-                for extension in self.extensions
-            ]
-            for extension, objects in zip(self.extensions, pending, strict=True):
-                self._link(extension, [job.result() for job in objects])
+            objects = {}
+            for extension in reversed(self.extensions):  # The slowest files first.
+                for file in extension.sources:
+                    if file not in objects:
+                        objects[file] = pool.submit(self._compile, extension, file)
+            for extension in self.extensions:
+                self._link(extension, [objects[file].result() for file in extension.sources])
 
     def _compile(self, extension: Extension, file: str) -> str:
         flags = FLAGS + extension.extra_compile_args + NEWER_INSTRUCTION_SETS.get(file, [])
@@ -94,12 +122,14 @@ class ParallelBuild(build_ext):
         )[0]
 
     def _link(self, extension: Extension, objects: list[str]) -> None:
+        output = self.get_ext_fullpath(extension.name)
         self.compiler.link_shared_object(
             objects,
-            self.get_ext_fullpath(extension.name),
+            output,
+            library_dirs=[str(Path(output).parent)],
             extra_postargs=extension.extra_link_args,
             target_lang="c++",
         )
 
 
-setup(ext_modules=[op_library(), bindings()], cmdclass={"build_ext": ParallelBuild})
+setup(ext_modules=[bindings(), op_library(), xla_library()], cmdclass={"build_ext": ParallelBuild})

@@ -29,16 +29,22 @@ def keras_variables(shapes: Shapes) -> list[keras.Variable]:
 def keras_step(
     optimizer: Any, variables: Sequence[Any], gradients: Sequence[Any], xla: bool = False
 ) -> Step:
-    """The public `apply_gradients` inside `tf.function`.
-
-    The gradients are captured tensors. As arguments they would add the cost of matching a
-    signature, which a real step does not pay: it computes them in the same graph.
-    """
+    """The public `apply_gradients` inside `tf.function`. Arrays become constants in its graph."""
     optimizer.build(variables)
 
     @tf.function(jit_compile=xla)
     def step() -> None:
         optimizer.apply_gradients(zip(gradients, variables, strict=True))
+
+    return step
+
+
+def idle_step(variables: Sequence[Any], gradients: Sequence[Any]) -> Step:
+    """What any optimizer pays just to be handed the weights and gradients."""
+
+    @tf.function
+    def step() -> None:
+        tf.identity_n([*(variable.handle for variable in variables), *gradients])
 
     return step
 

@@ -1,7 +1,11 @@
 """Times dense steps against the memory floor and against other libraries."""
 
 import argparse
+import functools
 import math
+import timeit
+from collections.abc import Callable
+from typing import Any
 
 import measuring  # isort: skip  (it quiets TensorFlow's import)
 import contenders
@@ -17,8 +21,15 @@ PASSES = {
     "AdaBound": ONE_PASS,
     "Adafactor": [("w", ""), ("g", ""), ("g", ""), ("g", "w")],
 }
-# A peer with the same rule has one of these in its name.
-PEER_NAMES = {"LAMB": "lamb", "RectifiedAdam": "radam", "Adafactor": "adafactor"}
+# What the name of a peer with the same rule holds, and the nearest rule in Keras.
+PEERS = {
+    "LAMB": ("lamb", "Lamb"),
+    "RectifiedAdam": ("radam", "Adam"),
+    "AdaBound": ("adabound", "Adam"),
+    "Adafactor": ("adafactor", "Adafactor"),
+    "Ranger": ("ranger", "Adam"),
+}
+SYNC_PERIOD = 6
 
 
 def bert_small() -> contenders.Shapes:
@@ -28,7 +39,10 @@ def bert_small() -> contenders.Shapes:
     return [(30522, hidden), (512, hidden), (2, hidden), *norm, *layer * 4]
 
 
-WORKLOADS = {"bert-small": bert_small(), "tiny": [(16, 16), (16,)] * 100}
+TINY = [(16, 16), (16,)] * 100
+# Each tensor that enters a `tf.function` costs microseconds. A real step computes its gradients
+# inside the graph, and "tiny-inlined" has them there too, as constants.
+WORKLOADS = {"bert-small": bert_small(), "tiny": TINY, "tiny-inlined": TINY}
 
 
 def foreign_peers(shapes: contenders.Shapes) -> dict[str, measuring.Step]:
@@ -42,60 +56,71 @@ def foreign_peers(shapes: contenders.Shapes) -> dict[str, measuring.Step]:
         }.items():
             steps[f"PyTorch {name}"] = contenders.torch_step(make, shapes)
     if contenders.installed("optax"):
-        for rule in PEER_NAMES.values():
+        for rule in ("lamb", "radam", "adafactor"):
             steps[f"optax {rule}"] = contenders.optax_step(rule, shapes)
     return steps
 
 
 def run(workload: str, rounds: int, peers: bool) -> None:
-    shapes = WORKLOADS[workload]
+    shapes, inlined = WORKLOADS[workload], workload == "tiny-inlined"
     size = sum(map(math.prod, shapes))
-    gradients = [tf.constant(array) for array in contenders.random_arrays(shapes, 1)]
-    steps, state = {}, {}
+    arrays = contenders.random_arrays(shapes, 1)
+    gradients = arrays if inlined else [tf.constant(array) for array in arrays]
+    steps, state, first_call = {}, {}, {}
 
-    def add(name: str, optimizer: keras.optimizers.Optimizer, xla: bool = False) -> None:
-        variables = contenders.keras_variables(shapes)
-        steps[name] = contenders.keras_step(optimizer, variables, gradients, xla)
-        state[name] = sum(math.prod(v.shape) for v in optimizer.variables) * 4 / 1e6
+    def add(name: str, make: Callable[[], Any], repeats: int = 1) -> None:
+        for label, xla in ((name, False), (f"{name}, XLA", True)):
+            optimizer, variables = make(), contenders.keras_variables(shapes)
+            step = contenders.keras_step(optimizer, variables, gradients, xla)
+            first_call[label] = timeit.timeit(step, number=1)
+            steps[label] = lambda step=step: [step() for _ in range(repeats)]
+            state[label] = sum(math.prod(v.shape) for v in optimizer.variables) * 4 / 1e6
 
     for rule, passes in PASSES.items():
-        add(rule, getattr(tfo, rule)(fused=True))
+        add(rule, functools.partial(getattr(tfo, rule), fused=True))
         steps[f"floor of {rule}"] = floor(passes, size)
-    ranger = tfo.Ranger(fused=True)
-    add("Ranger", ranger)
-    one_step = steps["Ranger"]
-    steps["Ranger"] = lambda: [one_step() for _ in range(ranger.sync_period)]
+    add("Ranger", functools.partial(tfo.Ranger, sync_period=SYNC_PERIOD, fused=True), SYNC_PERIOD)
+    steps["no update"] = contenders.idle_step(contenders.keras_variables(shapes), gradients)
     if peers:
         for rule in ("Adam", "Lamb", "Adafactor"):
-            add(f"Keras {rule}", getattr(keras.optimizers, rule)())
-            add(f"Keras {rule}, XLA", getattr(keras.optimizers, rule)(), xla=True)
+            add(f"Keras {rule}", getattr(keras.optimizers, rule))
         steps.update(foreign_peers(shapes))
 
     times = measuring.milliseconds(steps, rounds)
-    times["Ranger"] /= ranger.sync_period
+    for name in ("Ranger", "Ranger, XLA"):
+        times[name] /= SYNC_PERIOD
     others = {k: v for k, v in times.items() if k.startswith(("Keras", "PyTorch", "optax"))}
 
-    def lead(name: str, word: str) -> str:
-        rivals = [time for peer, time in others.items() if word in peer.lower()]
-        return f"{min(rivals) / times[name]:.2f}" if rivals else ""
+    def lead(name: str, word: str) -> object:
+        rivals = [time for peer, time in others.items() if word.lower() in peer.lower()]
+        return min(rivals) / times[name] if rivals else ""
 
-    def memory(name: str) -> list[object]:
-        return [state.get(name, ""), measuring.extra_megabytes(steps[name])]
+    def costs(name: str) -> list[object]:
+        extra = measuring.extra_megabytes(steps[name])
+        return [state.get(name, ""), extra, first_call.get(name, "")]
 
-    rows = []
-    for name in [*PASSES, "Ranger"]:
+    rows, compiled_rows = [], []
+    for name, (same_rule, in_keras) in PEERS.items():
         against_floor: list[object] = ["", "", ""]
         if name in PASSES:
             least = times[f"floor of {name}"]
             against_floor = [bytes_moved(PASSES[name]), least, times[name] / least]
-        leads = [lead(name, PEER_NAMES.get(name, "no peer")), lead(name, "keras")]
-        rows.append([name, times[name], *against_floor, *leads, *memory(name)])
+        leads = [lead(name, same_rule), lead(name, "Keras")]
+        rows.append([name, times[name], *against_floor, *leads, *costs(name)])
+        xla = f"{name}, XLA"
+        ratios = [times[xla] / times[name], lead(xla, f"Keras {in_keras}, XLA")]
+        compiled_rows.append([name, times[xla], *ratios, *costs(xla)[1:]])
+
+    cost_names = ["state MB", "step MB", "first call, s"]
     title = f"{workload}: {len(shapes)} tensors, {size:,} parameters"
-    header = ["ours", "ms", "floor bytes", "floor ms", "ours / floor", "best same rule / ours"]
-    measuring.print_table(title, [*header, "best Keras / ours", "state MB", "step MB"], rows)
+    header = ["ours", "ms", "floor bytes", "floor ms", "ours / floor", "same rule / ours"]
+    measuring.print_table(title, [*header, "best Keras / ours", *cost_names], rows)
+    print(f"\nThe same call with no update in it: {times['no update']:.2f} ms")
+    header = ["ours, XLA", "ms", "ours / uncompiled", "Keras XLA / ours", *cost_names[1:]]
+    measuring.print_table(f"{workload}: compiled", header, compiled_rows)
     if others:
-        rows = [[name, time, *memory(name)] for name, time in others.items()]
-        measuring.print_table(f"{workload}: peers", ["peer", "ms", "state MB", "step MB"], rows)
+        rows = [[name, time, *costs(name)] for name, time in others.items()]
+        measuring.print_table(f"{workload}: peers", ["peer", "ms", *cost_names], rows)
 
 
 def main() -> None:

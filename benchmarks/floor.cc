@@ -79,25 +79,50 @@ bool Pass(int reads, int writes, float* const* x, int64_t at, int64_t n) {
   return false;
 }
 
+// Calls body(begin, size) for each block of [0, count).
+template <class Body>
+void InBlocks(int64_t count, int64_t block, int num_threads, Body body) {
+  std::atomic<int64_t> next{0};
+  const auto work = [&] {
+    for (int64_t at; (at = next.fetch_add(block)) < count;) {
+      body(at, std::min(block, count - at));
+    }
+  };
+  std::vector<std::thread> helpers;
+  for (int i = 1; i < num_threads && i * block < count; ++i) {
+    helpers.emplace_back(work);
+  }
+  work();
+  for (std::thread& helper : helpers) helper.join();
+}
+
 }  // namespace
 
 // Reads the first `reads` of four arrays, and reads and writes the next
 // `writes`. Returns false if there is no such loop.
 extern "C" bool MoveBytes(int reads, int writes, float* const* arrays,
                           int64_t size, int num_threads) {
-  constexpr int64_t kBlock = 1 << 18;
-  std::atomic<int64_t> next{0};
   std::atomic<bool> known{true};
-  const auto work = [&] {
-    for (int64_t at; (at = next.fetch_add(kBlock)) < size;) {
-      if (!Pass(reads, writes, arrays, at, std::min(kBlock, size - at)))
-        known = false;
-    }
-  };
-  std::vector<std::thread> helpers;
-  for (int i = 1; i < num_threads && i * kBlock < size; ++i)
-    helpers.emplace_back(work);
-  work();
-  for (std::thread& helper : helpers) helper.join();
+  InBlocks(size, 1 << 18, num_threads, [&](int64_t at, int64_t n) {
+    if (!Pass(reads, writes, arrays, at, n)) known = false;
+  });
   return known;
+}
+
+// Reads and writes the listed rows of three tables.
+extern "C" void MoveRows(float* const* tables, const int64_t* ids,
+                         int64_t count, int64_t width, int num_threads) {
+  constexpr int64_t kRowsAhead = 8, kFloatsPerLine = 16;
+  InBlocks(count, 256, num_threads, [&](int64_t at, int64_t n) {
+    for (int64_t i = at; i < at + n; ++i) {
+      const int64_t ahead = ids[std::min(i + kRowsAhead, count - 1)] * width;
+      for (int k = 0; k < 3; ++k) {
+        for (int64_t j = 0; j < width; j += kFloatsPerLine) {
+          __builtin_prefetch(tables[k] + ahead + j);
+        }
+      }
+      const int64_t row = ids[i] * width;
+      Write3(tables[0] + row, tables[1] + row, tables[2] + row, width);
+    }
+  });
 }

@@ -2,6 +2,7 @@
 
 import ctypes
 import functools
+import itertools
 import mmap
 import os
 import subprocess
@@ -22,15 +23,15 @@ def bytes_moved(passes: Passes) -> int:
 
 
 @functools.cache
-def _move_bytes() -> Callable[..., bool]:
+def _library() -> ctypes.CDLL:
     with tempfile.TemporaryDirectory() as folder:
         library = f"{folder}/floor.so"
         flags = ["-std=c++17", "-O3", "-Wall", "-Wextra", "-Werror", "-shared", "-fPIC", "-pthread"]
         source = Path(__file__).with_suffix(".cc")
         subprocess.run([os.environ.get("CXX", "c++"), *flags, source, "-o", library], check=True)
-        function = ctypes.CDLL(library).MoveBytes
-    function.restype = ctypes.c_bool
-    return function
+        loaded = ctypes.CDLL(library)
+    loaded.MoveBytes.restype = ctypes.c_bool
+    return loaded
 
 
 @functools.lru_cache(maxsize=4)
@@ -49,7 +50,23 @@ def floor(passes: Passes, size: int) -> Callable[[], None]:
         for reads, writes in passes:
             addresses = [arrays[name].ctypes.data for name in reads + writes]
             pointers = (ctypes.c_void_p * 4)(*(addresses * 4)[:4])
-            if not _move_bytes()(len(reads), len(writes), pointers, ctypes.c_int64(size), THREADS):
+            if not _library().MoveBytes(
+                len(reads), len(writes), pointers, ctypes.c_int64(size), THREADS
+            ):
                 raise ValueError(f"floor.cc has no loop that reads {reads!r} and writes {writes!r}")
+
+    return run
+
+
+def row_floor(shape: tuple[int, ...], batches: np.ndarray) -> Callable[[], None]:
+    """Reads and writes each batch's rows in three tables, with the ids sorted beforehand."""
+    tables = [_array(name, shape[0] * shape[1]) for name in "wmv"]
+    turns = itertools.cycle([np.unique(ids).astype(np.int64) for ids in batches])
+
+    def run() -> None:
+        ids = next(turns)
+        pointers = (ctypes.c_void_p * 3)(*(table.ctypes.data for table in tables))
+        sizes = map(ctypes.c_int64, (len(ids), shape[1]))
+        _library().MoveRows(pointers, ctypes.c_void_p(ids.ctypes.data), *sizes, THREADS)
 
     return run

@@ -4,6 +4,7 @@ import argparse
 import gc
 import math
 import sys
+import timeit
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import keras
 import numpy as np
 import tensorflow as tf
 import tf_fused_optimizers as tfo
-from floor import bytes_moved, floor
+from floor import bytes_moved, floor, row_floor
 
 IDS, BATCHES = 8192, 64
 TABLE = (1_000_000, 64)
@@ -50,14 +51,29 @@ def tables_of(shapes: contenders.Shapes) -> list[tf.Variable]:
     return [tf.Variable(tf.fill(shape, 0.01)) for shape in shapes]
 
 
+def default_floor(rule: str, shapes: contenders.Shapes, ids: contenders.Batches) -> measuring.Step:
+    """The tables' passes, the gradients, and what those passes leave out. All read in order."""
+    widths = [width for _, width in shapes]
+    parts = [
+        floor(PASSES[rule], sum(map(math.prod, shapes))),
+        floor([("g", "")], IDS * sum(widths)),
+    ]
+    if not any("w" in written for _, written in PASSES[rule]):
+        listed = sum(len(set(batch[0])) * width for batch, width in zip(ids, widths, strict=True))
+        parts.append(floor([("", "w")], listed))
+    if rule == "Adafactor":  # The row averages.
+        parts.append(floor([("", "v")], sum(rows for rows, _ in shapes)))
+    return lambda: [part() for part in parts]
+
+
 def against_peers(title: str, shapes: contenders.Shapes, zipf: bool, rounds: int) -> None:
     ids, tables = batches(shapes, zipf), tables_of(shapes)
     steps = {}
-    for rule, passes in PASSES.items():
+    for rule in PASSES:
         for mode, lazy in (("lazy", True), ("default", False)):
             optimizer = getattr(tfo, rule)(lazy=lazy, fused=True)
             steps[f"{mode} {rule}"] = contenders.keras_sparse_step(optimizer, tables, ids)
-        steps[f"floor {rule}"] = floor(passes, sum(map(math.prod, shapes)))
+        steps[f"floor {rule}"] = default_floor(rule, shapes, ids)
     peers = {}
     for rule in ("Adam", "Lamb"):
         # Tables of their own: a stock scatter changes how a variable is read.
@@ -78,6 +94,32 @@ def against_peers(title: str, shapes: contenders.Shapes, zipf: bool, rounds: int
     print("\n" + ", ".join(f"{peer}: {times[peer]:.1f} ms" for peer in peers))
 
 
+def compiled(rounds: int) -> None:
+    ids, steps, first_call = batches([TABLE], False), {}, {}
+    optimizers = {"Keras Adam": (keras.optimizers.Adam(), True)}
+    for rule in PASSES:
+        optimizers[rule] = (getattr(tfo, rule)(lazy=True, fused=True), True)
+        optimizers[f"{rule}, uncompiled"] = (getattr(tfo, rule)(lazy=True, fused=True), False)
+    for name, (optimizer, xla) in optimizers.items():
+        steps[name] = contenders.keras_sparse_step(optimizer, tables_of([TABLE]), ids, xla)
+        first_call[name] = timeit.timeit(steps[name], number=1)
+    times = measuring.milliseconds(steps, rounds)
+    adam = times["Keras Adam"]
+    rows = [
+        [
+            f"lazy {r}",
+            times[r],
+            times[r] / times[f"{r}, uncompiled"],
+            adam / times[r],
+            first_call[r],
+        ]
+        for r in PASSES
+    ]
+    rows.append(["Keras Adam", adam, "", 1.0, first_call["Keras Adam"]])
+    header = ["under XLA", "ms", "this / uncompiled", "Keras Adam / this", "first call, s"]
+    measuring.print_table(f"One table of 1M x 64, {IDS:,} uniform ids, compiled", header, rows)
+
+
 def scaling(rounds: int) -> None:
     """One optimizer at a time, as the state of the large table is several GB."""
     shapes = {"1M": [TABLE], "10M": [(10 * TABLE[0], TABLE[1])]}
@@ -95,6 +137,9 @@ def scaling(rounds: int) -> None:
         rows.append([name, small, large, large / small, *scratch])
         del steps, step
         gc.collect()
+    loops = {size: row_floor(shape[0], batches(shape, False)[0]) for size, shape in shapes.items()}
+    small, large = measuring.milliseconds(loops, rounds).values()
+    rows.append(["a plain loop over the rows", small, large, large / small, "", ""])
     header = ["lazy", "1M rows, ms", "10M rows, ms", "10M / 1M", "1M step MB", "10M step MB"]
     measuring.print_table("Ten times the rows, uniform ids", header, rows)
 
@@ -126,6 +171,7 @@ def main() -> None:
         "uniform": lambda rounds: against_peers(f"{one} uniform ids", [TABLE], False, rounds),
         "zipf": lambda rounds: against_peers(f"{one} Zipf ids", [TABLE], True, rounds),
         "mixed": lambda rounds: against_peers(many, MIXED, True, rounds),
+        "compiled": compiled,
         "scaling": scaling,
         "fit": lambda rounds: whole_step(),
     }

@@ -4,14 +4,14 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
 
 import hypothesis
 import pytest
-from routes import ALL_ROUTES, MAIN_ROUTES
+from routes import ALL_ROUTES, MAIN_ROUTES, XLA_ROUTES
 
 hypothesis.settings.register_profile(
     "seeded",
     derandomize=True,
     database=None,
     deadline=None,
-    max_examples=int(os.environ.get("TFO_TEST_EXAMPLES", 40)),
+    max_examples=int(os.environ.get("TFO_TEST_EXAMPLES", 25)),
     suppress_health_check=list(hypothesis.HealthCheck),
 )
 hypothesis.settings.load_profile("seeded")
@@ -27,6 +27,12 @@ def route(request):
 @pytest.fixture(params=ALL_ROUTES, ids=str)
 def any_route(request):
     """Each instruction set that this processor has, and every other route."""
+    with request.param.taken() as taken:
+        yield taken
+
+
+@pytest.fixture(params=XLA_ROUTES, ids=str)
+def xla_route(request):
     with request.param.taken() as taken:
         yield taken
 

@@ -8,7 +8,7 @@ import tensorflow as tf
 import tf_fused_optimizers as tfo
 from tf_fused_optimizers._library import library
 
-assert library.problem is None, library.problem
+assert library.xla_problem is None, library.xla_problem
 INSTRUCTION_SETS = library.native.instruction_sets()
 UPDATE_OPS = list(tfo.raw_ops.__all__)
 
@@ -18,6 +18,8 @@ class Route:
     name: str
     fused: bool
     instruction_set: str = INSTRUCTION_SETS[-1]
+    compiled: bool = False
+    xla_route: str = "auto"
 
     def __str__(self):
         return self.name
@@ -31,15 +33,26 @@ class Route:
         def step(gradients):
             optimizer.apply_gradients(zip(gradients, variables, strict=True))
 
-        return tf.function(step, autograph=False) if traced else step
+        if not self.compiled:
+            return tf.function(step, autograph=False) if traced else step
+        compiled, seen = tf.function(step, jit_compile=True, autograph=False), []
+
+        def checked_step(gradients):
+            if not seen:
+                seen.append(compiled.experimental_get_compiler_ir(gradients)(stage="hlo"))
+                assert ("tfo_" in seen[0]) == (self.fused and self.xla_route == "auto")
+            compiled(gradients)
+
+        return checked_step
 
     @contextlib.contextmanager
     def taken(self):
         """Fails unless the block calls a fused op on a fused route, and none otherwise."""
-        previous = library.instruction_set
         with contextlib.ExitStack() as stack:
-            stack.callback(library.use_instruction_set, previous)
+            stack.callback(library.use_instruction_set, library.instruction_set)
+            stack.callback(library.use_xla_route, library.xla_route)
             library.use_instruction_set(self.instruction_set)
+            library.use_xla_route(self.xla_route)
             spies = [
                 stack.enter_context(
                     mock.patch.object(library.ops, op, wraps=getattr(library.ops, op))
@@ -52,5 +65,10 @@ class Route:
 
 FUSED = Route("fused", True)
 PORTABLE = Route("portable", False)
+CUSTOM_CALL = Route("custom-call", True, compiled=True)
+PLAIN_HLO = Route("plain-hlo", True, compiled=True, xla_route="plain")
+COMPILED_PORTABLE = Route("compiled-portable", False, compiled=True)
+
 MAIN_ROUTES = [FUSED, PORTABLE]
-ALL_ROUTES = [*(Route(name, True, name) for name in INSTRUCTION_SETS), PORTABLE]
+XLA_ROUTES = [CUSTOM_CALL, PLAIN_HLO, COMPILED_PORTABLE]
+ALL_ROUTES = [*(Route(name, True, name) for name in INSTRUCTION_SETS), PORTABLE, *XLA_ROUTES]

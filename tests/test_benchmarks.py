@@ -38,5 +38,7 @@ def test_the_sparse_benchmark(monkeypatch, capsys):
     monkeypatch.setattr(sparse, "TABLE", (100, 4))
     sparse.against_peers("title", [(100, 4), (3, 8)], zipf=True, rounds=1)
     sparse.scaling(rounds=1)
+    sparse.compiled(rounds=1)
     output = capsys.readouterr().out
     assert "Keras Adam / lazy" in output and "RAdam, Lookahead" in output
+    assert "this / uncompiled" in output

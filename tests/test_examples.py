@@ -3,7 +3,7 @@
 import mnist
 import pytest
 import recommender
-from routes import FUSED
+from routes import CUSTOM_CALL, FUSED
 
 
 @pytest.fixture(scope="module")
@@ -43,3 +43,23 @@ def test_the_recommender_example_prints_its_table(monkeypatch, capsys):
     recommender.main()
     table = capsys.readouterr().out.split("held-out RMSE")[1]
     assert all(name in table for name in recommender.OPTIMIZERS)
+
+
+# Neither data set fills its last batch, nor its last group of steps.
+COMPILED = {"jit_compile": True, "steps_per_execution": 4}
+
+
+@pytest.mark.parametrize("name", ["tfo.LAMB", "tfo.Adafactor", "tfo.Ranger"])
+def test_the_digits_train_under_xla(digits, name):
+    (images, labels), held_out = digits
+    with CUSTOM_CALL.taken():
+        data = ((images[:-5], labels[:-5]), held_out)
+        accuracy, _ = mnist.train(mnist.OPTIMIZERS[name](), data, verbose=0, **COMPILED)
+    assert accuracy >= 0.88
+
+
+def test_the_ratings_train_under_xla(ratings):
+    optimizer = recommender.OPTIMIZERS["tfo.RectifiedAdam, lazy"]()
+    with CUSTOM_CALL.taken():
+        error, _ = recommender.train(optimizer, ratings, verbose=0, **COMPILED)
+    assert error <= 0.90

@@ -4,7 +4,7 @@ import pytest
 import tensorflow as tf
 import tf_fused_optimizers as tfo
 from routes import INSTRUCTION_SETS
-from support import OPTIMIZERS, assert_close, run_python, small_data, small_model, variables_of
+from support import run_python, small_data, small_model, variables_of
 from tf_fused_optimizers import __main__ as self_check
 from tf_fused_optimizers._library import Library, library
 
@@ -13,7 +13,7 @@ def test_the_self_check_passes_on_the_chosen_instruction_set():
     code = "import runpy; runpy.run_module('tf_fused_optimizers', run_name='__main__')"
     output = run_python(code, TFO_INSTRUCTION_SET=INSTRUCTION_SETS[0])
     assert f"Instruction set: {INSTRUCTION_SETS[0]} " in output
-    assert output.count(": ok") == 5
+    assert output.count(": ok") == 6
 
 
 def test_the_best_instruction_set_is_the_default(monkeypatch):
@@ -67,23 +67,30 @@ def test_without_the_library_files_load_and_the_portable_path_trains(tmp_path):
     )
 
 
-@pytest.mark.parametrize("name", OPTIMIZERS)
-def test_xla_takes_the_portable_path_with_one_warning(name):
-    compiled = small_model(optimizer=getattr(tfo, name)(0.01), jit_compile=True)
-    with pytest.warns(UserWarning, match="portable path.*XLA") as caught:
-        compiled.fit(*small_data(60), batch_size=8, shuffle=False, verbose=0)
-    assert sum(warning.category is UserWarning for warning in caught) == 1
-    plain = small_model(optimizer=getattr(tfo, name)(0.01, fused=True))
-    plain.fit(*small_data(60), batch_size=8, shuffle=False, verbose=0)
-    assert_close(compiled.weights, plain.get_weights(), 1e-4)
+def test_without_the_xla_library_only_the_lowering_is_lost():
+    run_python(
+        """
+        import sys
+        sys.modules["tf_fused_optimizers._xla"] = None
+        import pytest, support, tf_fused_optimizers as tfo
+
+        support.small_model(optimizer=tfo.LAMB(fused=True)).fit(*support.small_data(), verbose=0)
+        model = support.small_model(optimizer=tfo.Ranger(), jit_compile=True)
+        with pytest.warns(UserWarning, match="portable path.*XLA library") as caught:
+            model.fit(*support.small_data(60), verbose=0)
+        assert sum(w.category is UserWarning for w in caught) == 1
+        assert int(model.optimizer.iterations) == 2
+        model = support.small_model(optimizer=tfo.LAMB(fused=True), jit_compile=True)
+        with pytest.raises(RuntimeError, match="`fused=True`.*XLA library"):
+            model.fit(*support.small_data(), verbose=0)
+        """
+    )
 
 
-def test_fused_true_under_xla_is_an_error():
-    variables, optimizer = variables_of([[1.0]]), tfo.LAMB(fused=True)
-    with pytest.raises(RuntimeError, match=r"`fused=True`.*XLA"):
-        tf.function(
-            lambda: optimizer.apply([[1.0]], variables), jit_compile=True, autograph=False
-        )()
+def test_an_unknown_xla_route_is_refused(monkeypatch):
+    monkeypatch.setenv("TFO_XLA_ROUTE", "fast")
+    with pytest.raises(ValueError, match="TFO_XLA_ROUTE must be"):
+        Library()
 
 
 def test_the_default_is_one_fused_call_for_all_variables():

@@ -94,8 +94,8 @@ def random_values(rng, shape, dtype):
     return np.asarray(magnitudes * rng.choice([-1, 1], shape), tf.as_dtype(dtype).as_numpy_dtype)
 
 
-def random_rows(rng, shape, dtype):
-    count = rng.choice([0, 1, 3, 20, 150]) if shape[0] else 0
+def random_rows(rng, shape, dtype, counts):
+    count = rng.choice(counts) if shape[0] else 0
     count = min(count, 1 + 300_000 // max(np.prod(shape[1:], dtype=int), 1))
     indices = rng.integers(0, max(shape[0], 1), count)
     return random_values(rng, (count, *shape[1:]), dtype), indices
@@ -111,9 +111,14 @@ def compare(route, name, options, shapes, dtype, seed, sparse=(), sync_period=No
     oracle = Oracle(name, initial, sync_period=sync_period, **options)
     step = route.stepper(optimizer, variables)
     index_dtype = rng.choice(["int32", "int64"])
+    counts = [0, 1, 3, 20, 150]
+    if route.compiled:  # Each count would be one more compilation.
+        counts = [rng.choice(counts)]
     for _ in range(STEPS):
         gradients = [
-            (random_rows if i in sparse else random_values)(rng, shape, dtype)
+            random_rows(rng, shape, dtype, counts)
+            if i in sparse
+            else random_values(rng, shape, dtype)
             for i, shape in enumerate(shapes)
         ]
         before = [w.copy() for w in oracle.weights]

@@ -40,7 +40,8 @@ def test_repeats_are_summed_first(route, name, clipping, lazy):
 def test_repeats_are_summed_in_the_order_given(any_route):
     variables = variables_of([np.zeros((2, 19))])
     values = np.outer([2**30, 5, 1, -(2**30), 1], np.ones(19))
-    any_route.make("RectifiedAdam", 1.0).apply(as_tensors([(values, [1, 0, 1, 1, 1])]), variables)
+    step = any_route.stepper(any_route.make("RectifiedAdam", 1.0), variables)
+    step(as_tensors([(values, [1, 0, 1, 1, 1])]))
     assert_close(variables, [np.outer([-5, -1], np.ones(19))], 1e-6)
 
 
@@ -48,7 +49,7 @@ def test_repeats_are_summed_in_the_order_given(any_route):
 def test_narrow_repeats_are_summed_in_float32(any_route, dtype):
     variables = variables_of([np.zeros((2, 19))], dtype)
     gradient = as_tensors([(np.ones((4096, 19)), np.ones(4096))], dtype)
-    any_route.make("RectifiedAdam", 2.0**-12, lazy=True).apply(gradient, variables)
+    any_route.stepper(any_route.make("RectifiedAdam", 2.0**-12, lazy=True), variables)(gradient)
     assert_close(variables, [np.outer([0, -1], np.ones(19))], 0)
 
 

@@ -7,7 +7,6 @@
 #include <array>
 #include <cstdint>
 #include <functional>
-#include <optional>
 #include <vector>
 
 #include "cc/rules/registry.h"
@@ -83,7 +82,8 @@ struct SlowPair {
   int64_t num_rows = 0;
   // For prepare_slow alone.
   bool* started = nullptr;
-  std::optional<Indices> rows_to_mark;  // All of them if not given.
+  bool mark_all = false;
+  Indices rows_to_mark;
 };
 
 // The kernels for one instruction set.
@@ -100,7 +100,10 @@ struct Backend {
 };
 
 // The best that this processor runs, unless TfoUseInstructionSet chose another.
-const Backend& ActiveBackend();
+// Exported for the XLA library.
+extern "C" __attribute__((visibility("default"))) const Backend*
+TfoActiveBackend();
+inline const Backend& ActiveBackend() { return *TfoActiveBackend(); }
 
 }  // namespace tfo::cpu
 

@@ -36,7 +36,7 @@ std::atomic<const Backend*>& Active() {
 
 }  // namespace
 
-const Backend& ActiveBackend() { return *Active().load(); }
+const Backend* TfoActiveBackend() { return Active().load(); }
 
 // Called from Python. Returns false if this processor cannot run `name`.
 extern "C" __attribute__((visibility("default"))) bool TfoUseInstructionSet(

@@ -65,11 +65,11 @@ class SlowWeights {
 };
 
 inline void MarkRows(const SlowPair& pair) {
-  if (!pair.rows_to_mark) {
+  if (pair.mark_all) {
     std::fill_n(pair.touched, pair.num_rows, true);
     return;
   }
-  const Indices rows = *pair.rows_to_mark;
+  const Indices rows = pair.rows_to_mark;
   for (int64_t i = 0; i < rows.count; ++i) {
     if (rows[i] >= 0 && rows[i] < pair.num_rows) pair.touched[rows[i]] = true;
   }

@@ -43,7 +43,7 @@ class LockedVariables {
     for (const auto& variable : variables_) {
       const tf::Tensor& tensor = *variable->tensor();
       if (!variable->is_initialized || !tensor.IsInitialized()) {
-        return Uninitialized(stored_.size(), "It has no value.");
+        return resources_.Uninitialized(stored_.size(), "It has no value.");
       }
       stored_.push_back({tensor.dtype(), tensor.shape(), variable.get()});
     }
@@ -60,8 +60,7 @@ class LockedVariables {
   }
 
   // A buffer that no value read earlier shares. Copies only if one does.
-  template <class T>
-  absl::Status Writable(int input, T** data) {
+  absl::Status Writable(int input, void** data) {
     tf::Tensor& tensor = *variables_[input]->tensor();
     if (tensor.NumElements() > 0 && !tensor.RefCountIsOne()) {
       tf::AllocatorAttributes attributes;
@@ -73,7 +72,7 @@ class LockedVariables {
       std::memcpy(copy.data(), tensor.data(), tensor.TotalBytes());
       tensor = std::move(copy);
     }
-    *data = static_cast<T*>(ReadOnly(input));
+    *data = ReadOnly(input);
     return absl::OkStatus();
   }
 
@@ -91,13 +90,8 @@ class LockedVariables {
     const absl::Status status = tf::LookupResource(
         context_, *static_cast<const tf::ResourceHandle*>(handle.data()),
         &variables_[input]);
-    return status.ok() ? status : Uninitialized(input, status.message());
-  }
-
-  absl::Status Uninitialized(int input, absl::string_view detail) const {
-    return absl::FailedPreconditionError(
-        absl::StrCat("Cannot update ", resources_.Name(input),
-                     ": it is uninitialized or out of reach. ", detail));
+    return status.ok() ? status
+                       : resources_.Uninitialized(input, status.message());
   }
 
   tf::OpKernelContext* const context_;

@@ -5,6 +5,7 @@
 
 #include "absl/strings/str_join.h"
 #include "cc/ops/signature.h"
+#include "tensorflow/core/framework/common_shape_fns.h"
 #include "tensorflow/core/framework/op.h"
 #include "tensorflow/core/framework/shape_inference.h"
 
@@ -48,12 +49,9 @@ absl::Status CheckSmallInputs(InferenceContext* c, const Signature& s) {
 absl::Status ApplyShape(InferenceContext* c, const std::string& op_name) {
   TF_ASSIGN_OR_RETURN(const ApplySignature s, ApplySignature::Read(op_name, c));
   for (int i = 0; i < s.group.size(); ++i) {
-    const auto variable = VariableShape(c, i);
-    const auto gradient = InputShape(c, s.grad + i);
-    TF_RETURN_IF_ERROR(
-        s.sparse() ? s.group.CheckSparseGradient(i, variable, gradient,
-                                                 InputShape(c, s.indices + i))
-                   : s.group.CheckDenseGradient(i, variable, gradient));
+    TF_RETURN_IF_ERROR(s.CheckGradient(i, VariableShape(c, i), [&](int input) {
+      return InputShape(c, input);
+    }));
   }
   return CheckSmallInputs(c, s);
 }
@@ -221,6 +219,20 @@ bool RegisterOps() {
 }
 
 [[maybe_unused]] const bool kRegistered = RegisterOps();
+
+// Private, and for XLA only. Returns `count` once `wait_for` is computed, if
+// the rate is finite and each table's indices are below its number of `rows`.
+REGISTER_OP("TfoCheckedCount")
+    .Input("count: int64")
+    .Input("learning_rate: double")
+    .Input("indices: N * int64")
+    .Input("wait_for: Twait")
+    .Output("checked: int64")
+    .Attr("N: int >= 0")
+    .Attr("Twait: list(type) >= 0")
+    .Attr("rows: list(int)")
+    .Attr("paths: list(string)")
+    .SetShapeFn(tf::shape_inference::ScalarShape);
 
 }  // namespace
 }  // namespace tfo

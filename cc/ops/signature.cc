@@ -153,6 +153,13 @@ std::string Resources::Name(int input) const {
   return group_.Name(input % group_.size(), lists_[input / group_.size()]);
 }
 
+absl::Status Resources::Uninitialized(int input,
+                                      absl::string_view detail) const {
+  return absl::FailedPreconditionError(
+      absl::StrCat("Cannot update ", Name(input),
+                   ": it is uninitialized or out of reach. ", detail));
+}
+
 absl::Status Resources::CheckOne(int input, const Stored& stored,
                                  const Stored& expected) const {
   if (stored.type != expected.type) {

@@ -99,6 +99,7 @@ class Resources {
 
   int size() const { return lists_.size() * group_.size(); }
   std::string Name(int input) const;
+  absl::Status Uninitialized(int input, absl::string_view detail) const;
   // Where the slot starts in its variable, or kAbsent if it is all of it.
   int64_t Offset(int input) const {
     return offsets_.empty() ? kAbsent : offsets_[input];
@@ -141,6 +142,15 @@ struct ApplySignature {
   // Gradients have the dtype of the variables, or that of the state.
   absl::Status CheckVariables(const std::vector<Stored>& stored) const;
 
+  template <class ShapeOf>
+  absl::Status CheckGradient(int i, const tf::PartialTensorShape& variable,
+                             ShapeOf shape_of) const {
+    if (!sparse())
+      return group.CheckDenseGradient(i, variable, shape_of(grad + i));
+    return group.CheckSparseGradient(i, variable, shape_of(grad + i),
+                                     shape_of(indices + i));
+  }
+
   int rule_index;
   Group group;
   Resources resources;
@@ -160,6 +170,7 @@ struct ApplySignature {
 inline constexpr char kLookaheadSyncOp[] = "ResourceLookaheadSync";
 inline constexpr char kLookaheadPrepareOp[] = "TfoLookaheadPrepare";
 inline constexpr char kSquaredNormsOp[] = "TfoSquaredNorms";
+inline constexpr char kCheckedCountOp[] = "TfoCheckedCount";
 
 // Both Lookahead ops; each has some of these inputs.
 struct LookaheadSignature {

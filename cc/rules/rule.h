@@ -84,7 +84,7 @@ Struct<To> MapFields(const Struct<From>& source, Convert convert) {
   static_assert(sizeof(Struct<To>) == kCount * sizeof(To));
   From from[kCount];
   To to[kCount];
-  std::memcpy(from, &source, sizeof(from));
+  std::memcpy(static_cast<void*>(from), &source, sizeof(from));
   for (int i = 0; i < kCount; ++i) to[i] = convert(from[i]);
   return FromFields<Struct<To>>(to);
 }

@@ -22,19 +22,22 @@ _OPTIMIZERS: dict[str, Callable[..., Any]] = {
 }
 
 
-def _one_step(make: Callable[..., Any], fused: bool) -> np.ndarray:
+def _one_step(make: Callable[..., Any], fused: bool, jit_compile: bool) -> np.ndarray:
     """The change of two variables, from a dense and from a sparse gradient."""
     start, gradient = np.random.default_rng(0).normal(size=(2, 5, 37)).astype(np.float32)
     with tf.device("CPU"):
         variables = [tf.Variable(start), tf.Variable(start)]
         rows = tf.IndexedSlices(tf.constant(gradient[:3]), tf.constant([4, 1, 4]))
-        make(0.1, fused=fused).apply([tf.constant(gradient), rows], variables)
+        optimizer = make(0.1, fused=fused)
+        optimizer.build(variables)
+        apply = tf.function(optimizer.apply, jit_compile=True) if jit_compile else optimizer.apply
+        apply([tf.constant(gradient), rows])
     return np.array([variable.numpy() - start for variable in variables])
 
 
-def _check(make: Callable[..., Any]) -> str:
+def _check(make: Callable[..., Any], jit_compile: bool = False) -> str:
     try:
-        fused, portable = _one_step(make, True), _one_step(make, False)
+        fused, portable = _one_step(make, True, jit_compile), _one_step(make, False, False)
     except (RuntimeError, tf.errors.OpError) as error:
         return f"FAILED: {error}"
     agree = np.allclose(fused, portable, rtol=1e-4, atol=1e-6) and np.any(fused != 0)
@@ -50,9 +53,13 @@ def main() -> int:
         return 1
     native = library.native
     print(f"Built for TensorFlow {native.tensorflow_version} by compiler {native.compiler}")
-    print("Back ends: CPU")
+    print(f"Back ends: CPU{'' if library.xla_problem else ', XLA'}")
     print(f"Instruction set: {library.instruction_set} (of {', '.join(native.instruction_sets())})")
     results = {name: _check(make) for name, make in _OPTIMIZERS.items()}
+    if library.xla_problem is None:
+        results["Ranger under XLA"] = _check(_OPTIMIZERS["Ranger"], jit_compile=True)
+    else:
+        results["XLA"] = f"FAILED: {library.xla_problem}"
     for name, result in results.items():
         print(f"{name}: {result}")
     return int(any(result != "ok" for result in results.values()))

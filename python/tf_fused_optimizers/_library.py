@@ -14,21 +14,32 @@ _REMEDY = (
 )
 
 
+_LOAD_ERRORS = (ImportError, OSError, tf.errors.OpError)
+
+
 class Library:
-    """The compiled parts of the package. `problem` is None if they loaded."""
+    """The compiled parts of the package. Each `problem` is None if that part loaded."""
 
     def __init__(self) -> None:
         self.problem: str | None = None
+        self.xla_problem: str | None = None
         self.instruction_set: str | None = None
         try:
-            self._load()
-        except (ImportError, OSError, tf.errors.OpError) as error:
+            self._load_ops()
+        except _LOAD_ERRORS as error:
             self.problem = f"the op library could not be loaded: {error}. {_REMEDY}"
+            self.xla_problem = self.problem
             return
         requested = os.environ.get("TFO_INSTRUCTION_SET")
         self.use_instruction_set(requested or self.native.instruction_sets()[-1])
+        try:
+            self._load_lowerings()
+        except _LOAD_ERRORS as error:
+            self.xla_problem = f"the XLA library could not be loaded: {error}. {_REMEDY}"
+            return
+        self.use_xla_route(os.environ.get("TFO_XLA_ROUTE") or "auto")
 
-    def _load(self) -> None:
+    def _load_ops(self) -> None:
         self.native: ModuleType = importlib.import_module(f"{__package__}._native")
         # A library for another TensorFlow can crash the process as it loads.
         built_for = self.native.tensorflow_version
@@ -36,12 +47,17 @@ class Library:
             raise ImportError(
                 f"it was built for TensorFlow {built_for}, and this is TensorFlow {tf.__version__}"
             )
-        spec = importlib.util.find_spec(f"{__package__}._ops")
-        if spec is None or spec.origin is None:
-            raise ImportError("its file is missing")
-        self.ops: ModuleType = tf.load_op_library(spec.origin)
-        self._select = ctypes.CDLL(spec.origin).TfoUseInstructionSet
+        path = _path("_ops")
+        self.ops: ModuleType = tf.load_op_library(path)
+        self._select = ctypes.CDLL(path).TfoUseInstructionSet
         self._select.restype = ctypes.c_bool
+
+    def _load_lowerings(self) -> None:
+        self._xla = ctypes.CDLL(_path("_xla"))
+        self._xla.TfoHandlersRegistered.restype = ctypes.c_bool
+        if not self._xla.TfoHandlersRegistered():
+            self._xla.TfoForcePlainHlo(True)  # For `raw_ops`, whose lowerings are registered.
+            raise ImportError("XLA refused its custom calls")
 
     def use_instruction_set(self, name: str) -> None:
         if not self._select(name.encode()):
@@ -50,6 +66,19 @@ class Library:
                 f"on this processor, but is {name!r}."
             )
         self.instruction_set = name
+
+    def use_xla_route(self, name: str) -> None:
+        if name not in ("auto", "plain"):
+            raise ValueError(f"TFO_XLA_ROUTE must be 'auto' or 'plain', but is {name!r}.")
+        self._xla.TfoForcePlainHlo(name == "plain")
+        self.xla_route = name
+
+
+def _path(name: str) -> str:
+    spec = importlib.util.find_spec(f"{__package__}.{name}")
+    if spec is None or spec.origin is None:
+        raise ImportError("its file is missing")
+    return spec.origin
 
 
 library = Library()

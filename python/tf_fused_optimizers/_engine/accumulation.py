@@ -2,8 +2,9 @@
 
 import tensorflow as tf
 
-from . import graph, rows
+from . import graph, rows, target
 from .parameters import Gradient, Parameter
+from .routing import Router
 
 SUM = "gradient_sum"
 LISTED = "gradient_rows"
@@ -31,14 +32,15 @@ def add(gradient: Gradient, scale: tf.Tensor | None) -> graph.Ops:
     return ops
 
 
-def total(last: Gradient) -> Gradient:
+def total(last: Gradient, router: Router) -> Gradient:
     """The sum so far. It is sparse if `last` is, and the rule tells listed rows from others."""
     parameter = last.parameter
     values = graph.read(parameter.state[SUM])
     if last.indices is None or LISTED not in parameter.state:
         return Gradient(parameter, values)
     listed = graph.read(parameter.state[LISTED])
-    if graph.in_xla():  # Shapes must be static, and there a bad index is skipped.
+    if target.in_xla() and not router.is_fused(parameter.variable.device):
+        # Shapes must be static. Compiled stock ops skip an index out of range.
         ids = tf.where(listed, tf.range(parameter.shape[0], dtype=tf.int64), -1)
         return Gradient(parameter, values, ids)
     ids = tf.where(listed)[:, 0]

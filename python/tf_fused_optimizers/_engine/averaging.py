@@ -12,7 +12,7 @@ AVERAGE = "average"
 
 def advance(parameters: Sequence[Parameter], step: tf.Tensor, momentum: float) -> graph.Ops:
     # The first average is the weights themselves, as in Keras.
-    kept = tf.where(step > 1, graph.double(momentum), 0)
+    kept = tf.where(step > 1, graph.wide(momentum), 0)
     ops = []
     for parameter in parameters:
         average, dtype = parameter.state[AVERAGE], parameter.state_dtype

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from .._library import library
-from . import checks, graph, rows
+from . import checks, graph, rows, target
 from .packing import Transaction
 from .parameters import Gradient, Group
 from .rule import Rule
@@ -57,10 +57,10 @@ class FusedCall:
             self._arguments[rule.exemption] = [i for i, p in enumerate(parameters) if p.exempt]
 
     def check(self) -> graph.Ops:
-        return self.run(skip=True)
+        return [] if target.in_xla() else self.run(skip=True)
 
     def run(self, skip: graph.Flag) -> graph.Ops:
-        with tf.device(self._device):
+        with target.fused_op_on(self._device):
             return [self._op(**self._arguments, skip=skip)]
 
 
@@ -77,17 +77,10 @@ class PortableCall:
 
     def _update_all(self) -> graph.Ops:
         inputs = self._inputs
-        arguments = SimpleNamespace(
-            **{
-                k: v if isinstance(v, bool) else graph.double(v)
-                for k, v in inputs.arguments.items()
-            }
-        )
-        exact = inputs.rule.coefficients(graph.double(inputs.step), inputs.learning_rate, arguments)
+        arguments = SimpleNamespace(**inputs.arguments)
+        exact = inputs.rule.coefficients(graph.wide(inputs.step), inputs.learning_rate, arguments)
         dtype = self._group.parameters[0].state_dtype
-        coefficients = SimpleNamespace(
-            **{k: tf.cast(v, dtype) if v.dtype.is_floating else v for k, v in exact.items()}
-        )
+        coefficients = SimpleNamespace(**{k: _as(dtype, v) for k, v in exact.items()})
         ops, state = [], Transaction()
         for gradient, position in zip(self._group.gradients, self._group.positions, strict=True):
             if gradient.parameter.shape.num_elements() > 0:
@@ -104,7 +97,7 @@ class PortableCall:
     ) -> graph.Ops:
         inputs, parameter = self._inputs, gradient.parameter
         dtype = parameter.state_dtype
-        decay = tf.cast(graph.double(inputs.weight_decay if parameter.decayed else 0.0), dtype)
+        decay = _as(dtype, inputs.weight_decay if parameter.decayed else 0.0)
         listed = None
         if gradient.indices is None:
             values = graph.with_shape(tf.cast(gradient.values, dtype), parameter.shape.as_list())
@@ -126,3 +119,9 @@ class PortableCall:
         if scales is not None:
             values *= tf.cast(scales[position], values.dtype)
         return tf.clip_by_value(values, -limit, limit) if limit else values
+
+
+def _as(dtype: tf.DType, value: Any) -> tf.Tensor:
+    if not tf.is_tensor(value):
+        return tf.constant(float(value), dtype)
+    return tf.cast(value, dtype) if value.dtype.is_floating else value

@@ -5,7 +5,8 @@ from typing import Any
 
 import tensorflow as tf
 
-from . import graph
+from .._library import library
+from . import graph, target
 from .parameters import Gradient
 
 
@@ -15,7 +16,7 @@ def _require(condition: tf.Tensor, *message: Any) -> Any:
 
 def check_gradients(gradients: Sequence[Gradient]) -> graph.Ops:
     """Fails the step on an uninitialised variable, a wrong shape or an index out of range."""
-    if graph.in_xla():  # Compiled code cannot raise, and its shapes are static.
+    if target.in_xla():  # Compiled code cannot raise, and its shapes are static.
         return []
     ops = []
     for parameter, values, indices in gradients:
@@ -24,7 +25,7 @@ def check_gradients(gradients: Sequence[Gradient]) -> graph.Ops:
         if indices is not None or not values.shape.is_fully_defined():
             ops.append(_check_shape(Gradient(parameter, values, indices)))
         # Elsewhere the check would make the host wait for the device.
-        if indices is not None and graph.device_type(parameter.variable.device) == "CPU":
+        if indices is not None and target.device_type(parameter.variable.device) == "CPU":
             rows = parameter.shape[0]
             wide = tf.reshape(tf.cast(indices, tf.int64), [-1])
             bad = tf.boolean_mask(wide, (wide < 0) | (wide >= rows))[:1]
@@ -50,8 +51,23 @@ def _check_shape(gradient: Gradient) -> Any:
     )
 
 
+def checked_count(
+    count: tf.Tensor, learning_rate: tf.Tensor, gradients: Sequence[Gradient]
+) -> tf.Tensor:
+    """Under XLA, `count` again, but only once all gradients exist and have passed."""
+    sparse = [g for g in gradients if g.indices is not None]
+    return library.ops.TfoCheckedCount(
+        count=count,
+        learning_rate=learning_rate,
+        indices=[tf.cast(g.indices, tf.int64) for g in sparse],
+        wait_for=[g.values for g in gradients],
+        rows=[g.parameter.shape[0] for g in sparse],
+        paths=[g.parameter.path for g in sparse],
+    )
+
+
 def check_learning_rate(learning_rate: tf.Tensor, device: str) -> graph.Ops:
-    if graph.in_xla() or graph.device_type(device) != "CPU":
+    if target.in_xla() or target.device_type(device) != "CPU":
         return []
     finite = tf.math.is_finite(learning_rate)
     return [_require(finite, "`learning_rate` must be finite, but is", learning_rate)]

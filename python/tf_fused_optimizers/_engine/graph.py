@@ -1,10 +1,11 @@
 """Reads, writes and control flow that act on this replica alone, eagerly or in a graph."""
 
-import functools
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import tensorflow as tf
+
+from . import target
 
 # Ops that have been issued, for later ones to wait on. Eagerly they are None.
 Ops = list[Any]
@@ -48,9 +49,11 @@ def is_multiple(count: tf.Tensor, period: int) -> tf.Tensor:
     return tf.equal(count // period * period, count)
 
 
-def double(value: Any) -> tf.Tensor:
-    # `tf.cast` would round a Python float to float32 first.
-    return tf.cast(tf.convert_to_tensor(value, dtype_hint=tf.float64), tf.float64)
+def wide(value: Any) -> tf.Tensor:
+    """In the dtype of a step's scalars: float64, except on a TPU."""
+    dtype = target.scalar_dtype()
+    # `tf.cast` alone would round a Python float to float32 first.
+    return tf.cast(tf.convert_to_tensor(value, dtype_hint=dtype), dtype)
 
 
 def with_shape(x: tf.Tensor, shape: list[int | None]) -> tf.Tensor:
@@ -61,23 +64,13 @@ def with_shape(x: tf.Tensor, shape: list[int | None]) -> tf.Tensor:
         and (None in shape or x.shape == shape)
     ):
         return x
-    if in_xla():
+    if target.in_xla():
         return tf.ensure_shape(x, shape)
     # Given `ensure_shape`, the graph optimizer would take the caller's check for granted.
     return tf.reshape(x, [tf.shape(x)[0] if size is None else size for size in shape])
 
 
-def squared_norm(x: tf.Tensor) -> tf.Tensor:
-    """In float64, and finite even where the squares overflow the dtype of `x`."""
+def norm(x: tf.Tensor) -> tf.Tensor:
+    """Wide, and finite even where the squares overflow the dtype of `x`."""
     unit = tf.clip_by_value(tf.reduce_max(tf.abs(x)), 1, 2.0**100)
-    return double(tf.reduce_sum(tf.square(x / unit))) * tf.square(double(unit))
-
-
-def in_xla() -> bool:
-    return not tf.executing_eagerly() and tf.__internal__.get_enclosing_xla_context() is not None
-
-
-@functools.cache
-def device_type(device: str) -> str:
-    unplaced = "GPU" if tf.config.get_visible_devices("GPU") else "CPU"
-    return tf.DeviceSpec.from_string(device).device_type or unplaced
+    return wide(tf.sqrt(tf.reduce_sum(tf.square(x / unit)))) * wide(unit)

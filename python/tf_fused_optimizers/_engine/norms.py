@@ -5,17 +5,17 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from .._library import library
-from . import graph, rows
+from . import graph, rows, target
 from .parameters import Gradient, Group
 from .routing import Router
 
 
 def squared_norms(groups: Sequence[Group], router: Router) -> tf.Tensor:
-    """A float64 for each gradient of the step, finite only if the gradient is."""
+    """A wide number for each gradient of the step, finite only if the gradient is."""
     parts = []
     for group in groups:
         if router.is_fused(group.device):
-            with tf.device(group.device):
+            with target.fused_op_on(group.device):
                 parts.append(
                     library.ops.TfoSquaredNorms(
                         grad=group.values, indices=group.indices, paths=group.paths
@@ -31,7 +31,7 @@ def squared_norms(groups: Sequence[Group], router: Router) -> tf.Tensor:
 
 def _squared_norm(gradient: Gradient) -> tf.Tensor:
     values = gradient.values if gradient.indices is None else rows.sum_repeats(gradient).values
-    return graph.squared_norm(tf.cast(values, gradient.parameter.state_dtype))
+    return tf.square(graph.norm(tf.cast(values, gradient.parameter.state_dtype)))
 
 
 def all_finite(squares: tf.Tensor) -> tf.Tensor:

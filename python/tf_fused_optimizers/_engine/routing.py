@@ -3,7 +3,7 @@
 import warnings
 
 from .._library import library
-from . import graph
+from . import target
 
 
 class Router:
@@ -21,7 +21,7 @@ class Router:
             return True
         if self.fused:
             raise RuntimeError(f"`fused=True`, but the fused ops cannot run because {obstacle}")
-        if obstacle not in self._warned and graph.device_type(device) != "TPU":
+        if obstacle not in self._warned and not target.for_tpu():
             self._warned.add(obstacle)
             warnings.warn(
                 f"The optimizer takes the slower portable path because {obstacle} "
@@ -32,10 +32,10 @@ class Router:
 
 
 def _obstacle(device: str) -> str | None:
-    if library.problem is not None:
-        return library.problem
-    if graph.device_type(device) != "CPU":
-        return f"this build has no {graph.device_type(device)} kernels."
-    if graph.in_xla():
-        return "the step is compiled with XLA."
-    return None
+    if target.for_tpu():
+        return "the TPU's compiler does not know them."
+    if target.in_xla():
+        return library.xla_problem
+    if library.problem is None and target.device_type(device) != "CPU":
+        return f"this build has no {target.device_type(device)} kernels."
+    return library.problem

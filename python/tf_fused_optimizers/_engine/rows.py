@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from . import graph
+from . import graph, target
 from .packing import Part, Slot, Transaction
 from .parameters import Gradient, Parameter
 
@@ -91,7 +91,7 @@ def _scatter_in_place(
             )
         return tf.constant(True)
 
-    if graph.in_xla():
+    if target.in_xla():
         return [write(ids, list(values.values()))]
 
     # An uncompiled scatter would make every later read of the table a copy. Padding to a power

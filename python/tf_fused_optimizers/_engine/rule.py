@@ -13,7 +13,8 @@ class Rule:
         name: The op's name after `ResourceApply`.
         slots: Every list of state that the op takes, with the axis of the variable that the
             slot lacks, or None.
-        coefficients: `(t, learning_rate, arguments) -> {name: scalar}`, all in float64.
+        coefficients: `(t, learning_rate, arguments) -> {name: scalar}`. The arguments are Python
+            numbers. The tensors are float64, but float32 on a TPU.
         update: `(view, coefficients, arguments)`, which reads and writes through the view.
         moves_unlisted_rows: Whether weights move in rows that a sparse gradient omits.
         exemption: The op's attribute that lists the exempt variables.

@@ -7,7 +7,7 @@ from collections.abc import Hashable, Mapping, Sequence
 import tensorflow as tf
 
 from .._library import library
-from . import graph, rows
+from . import graph, rows, target
 from .packing import Transaction
 from .parameters import Gradient, Group, Parameter, group
 from .routing import Router
@@ -42,7 +42,7 @@ class SlowWeights:
             if not self.router.is_fused(found.device):
                 ops += graph.when(graph.negate(skip), functools.partial(_prepare, found))
                 continue
-            with tf.device(found.device):
+            with target.fused_op_on(found.device):
                 ops.append(
                     library.ops.TfoLookaheadPrepare(
                         **found.state_arguments([SLOW, TOUCHED, STARTED]),
@@ -60,7 +60,7 @@ class SlowWeights:
                 ops += graph.when(due, functools.partial(self._sync, found))
                 continue
             lists = [SLOW, TOUCHED] if found.sparse else [SLOW]
-            with tf.device(found.device):
+            with target.fused_op_on(found.device):
                 ops.append(
                     library.ops.ResourceLookaheadSync(
                         **{TOUCHED: [], **found.state_arguments(lists)},
@@ -79,7 +79,7 @@ class SlowWeights:
         ops, state = [], Transaction()
         for parameter in found.parameters:
             slow, fast = state.read(parameter.state[SLOW]), state.read(parameter.variable)
-            if found.sparse and not graph.in_xla():
+            if found.sparse and not target.in_xla():
                 ids = tf.where(state.read(parameter.state[TOUCHED]))[:, 0]
                 slow, fast = rows.gather(slow, ids), rows.gather(fast, ids)
                 synced = self._synced(slow, fast)

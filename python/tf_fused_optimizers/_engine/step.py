@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from . import accumulation, averaging, checks, graph, norms, rows
+from . import accumulation, averaging, checks, graph, norms, rows, target
 from .calls import FusedCall, Inputs, PortableCall
 from .parameters import Gradient, Group, Parameter, group
 from .routing import Router
@@ -40,8 +40,12 @@ class Step:
 
     def run(self, gradients: Sequence[Gradient]) -> graph.Flag:
         """Returns whether the step was skipped."""
+        with target.variables_on(gradients[0].parameter.variable.device):
+            return self._run(gradients)
+
+    def _run(self, gradients: Sequence[Gradient]) -> graph.Flag:
         gradients = _all_reduce(gradients)
-        scale = None if self.loss_scale is None else 1 / graph.double(self.loss_scale)
+        scale = None if self.loss_scale is None else 1 / graph.wide(self.loss_scale)
         if not self.accumulation_steps:
             return self._update(gradients, scale, self.skip_non_finite)[0]
 
@@ -60,8 +64,8 @@ class Step:
         due = count >= steps
 
         def update() -> graph.Ops:
-            totals = [accumulation.total(gradient) for gradient in gradients]
-            with graph.after(self._update(totals, graph.double(1 / steps), False)[1]):
+            totals = [accumulation.total(gradient, self.router) for gradient in gradients]
+            with graph.after(self._update(totals, graph.wide(1 / steps), False)[1]):
                 return [op for total in totals for op in accumulation.reset(total.parameter)]
 
         with graph.after(ops + graph.when(due, update)):
@@ -80,12 +84,18 @@ class Step:
         done = checks.check_gradients(portable + overwrites)
         with graph.after(done):
             scales, skip = self._scales(groups, scale, skip_non_finite)
-        step = graph.read(self.counter) + 1
+        made, rate = graph.read(self.counter), tf.reshape(graph.wide(self.learning_rate()), [])
+        # XLA has no control dependencies: what must wait for the checks has to use their result.
+        compiled = target.in_xla() and any(fused)
+        if compiled:
+            made = checks.checked_count(made, rate, gradients)
+            skip = skip if skip is False else tf.logical_or(skip, made < 0)
+        step = made + 1
         inputs = Inputs(
             self.rule,
             self.arguments,
             step,
-            tf.reshape(graph.double(self.learning_rate()), []),
+            rate,
             self.weight_decay,
             self.clipvalue,
             self.lazy,
@@ -103,7 +113,8 @@ class Step:
             if leads:
                 done = calls[0].run(skip)
             elif self.slow_weights is not None:
-                done += self.slow_weights.prepare(gradients, skip)
+                idle = tf.logical_or(skip, made < 0) if compiled else skip
+                done += self.slow_weights.prepare(gradients, idle)
         with graph.after(done):
             done += [op for call in calls[leads:] for op in call.run(skip)]
         with graph.after(done):
@@ -115,11 +126,13 @@ class Step:
             if constrained or overwrites or self.ema_momentum is not None:
                 done = graph.when(graph.negate(skip), finish) or done
         with graph.after(done):
-            advance = 1 if skip is False else tf.cast(tf.logical_not(skip), tf.int64)
-            advance = tf.convert_to_tensor(advance, tf.int64)
-            return skip, [
-                tf.raw_ops.AssignAddVariableOp(resource=self.counter.handle, value=advance)
-            ]
+            return skip, [self._count(made if compiled else None, skip)]
+
+    def _count(self, checked: tf.Tensor | None, skip: graph.Flag) -> Any:
+        advance = tf.constant(1, tf.int64) if skip is False else tf.cast(~skip, tf.int64)
+        if checked is not None:
+            return graph.write(self.counter, checked + advance)
+        return tf.raw_ops.AssignAddVariableOp(resource=self.counter.handle, value=advance)
 
     def _scales(
         self, groups: Sequence[Group], scale: tf.Tensor | None, skip_non_finite: bool

@@ -43,8 +43,8 @@ class View:
         return tf.reduce_mean(x, axis)
 
     def rms(self, x: tf.Tensor) -> tf.Tensor:
-        count = tf.maximum(graph.double(self.count()), 1)
-        return tf.cast(tf.sqrt(graph.squared_norm(self.counted(x)) / count), x.dtype)
+        count = tf.maximum(graph.wide(self.count()), 1)
+        return tf.cast(graph.norm(self.counted(x)) / tf.sqrt(count), x.dtype)
 
     def count(self) -> Any:
         return float(self.parameter.shape.num_elements())
@@ -89,7 +89,7 @@ class RowView(View):
         return tf.reduce_sum(self.counted(x), 0) / tf.maximum(self._count, 1)
 
     def count(self) -> Any:
-        return graph.double(self._count) * self.parameter.shape[1:].num_elements()
+        return graph.wide(self._count) * self.parameter.shape[1:].num_elements()
 
     def counted(self, x: tf.Tensor) -> tf.Tensor:
         return tf.where(rows.broadcast_rows(self._rows.valid, x.shape.rank), x, 0)

@@ -39,7 +39,7 @@ def _default_base_rate(rate: Any) -> float:
     """The first rate, unless that is 0 or only the start of a warm-up."""
 
     def at(step: int) -> float:
-        return graph.double(rates.evaluate(rate, tf.constant(step, tf.int64))).numpy().item()
+        return graph.wide(rates.evaluate(rate, tf.constant(step, tf.int64))).numpy().item()
 
     with tf.init_scope():
         first = at(0)

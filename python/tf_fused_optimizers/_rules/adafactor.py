@@ -26,7 +26,7 @@ def _own_schedule() -> float:
 def _coefficients(t: tf.Tensor, rate: tf.Tensor, h: Any) -> dict[str, tf.Tensor]:
     if h.relative_step:
         rate *= _relative_step(t, h.multiply_by_parameter_scale)
-    gain = 1 - h.beta_2 if h.fixed_beta_2 else tf.exp(-h.decay_exponent * tf.math.log(t))
+    gain = 1 - h.beta_2 if h.fixed_beta_2 else tf.pow(t, -h.decay_exponent)
     return {
         "beta_1": h.beta_1,
         "one_minus_beta_1": 1 - h.beta_1,
@@ -144,7 +144,7 @@ class Adafactor(RuleOptimizer):
     def _reported_rate(self) -> Any:
         if not self._on_own_schedule:
             return super()._reported_rate()
-        t = graph.double(self.iterations) + 1
+        t = graph.wide(self.iterations) + 1
         return tf.cast(_relative_step(t, self.multiply_by_parameter_scale), tf.float32)
 
     def _slot_names(self, rank: int) -> Iterable[str]:

@@ -1,5 +1,6 @@
 """Adam's two moving averages, which LAMB, RectifiedAdam and AdaBound share."""
 
+import math
 from typing import Any
 
 import tensorflow as tf
@@ -12,7 +13,7 @@ SLOTS = {"m": None, "v": None}
 SLOTS_WITH_MAXIMUM = {**SLOTS, "vhat": None}
 
 
-def coefficients(h: Any) -> dict[str, tf.Tensor]:
+def coefficients(h: Any) -> dict[str, Any]:
     return {
         "beta_1": h.beta_1,
         "one_minus_beta_1": 1 - h.beta_1,
@@ -22,9 +23,14 @@ def coefficients(h: Any) -> dict[str, tf.Tensor]:
     }
 
 
-def bias_correction(beta: tf.Tensor, t: tf.Tensor) -> tf.Tensor:
+def decay_speed(beta: float) -> float:
+    """The k in beta^t = exp(-k t). Unlike beta, it keeps its meaning when rounded to float32."""
+    return -math.log(beta) if beta > 0 else math.inf
+
+
+def bias_correction(beta: float, t: tf.Tensor) -> tf.Tensor:
     """1 - beta^t, without cancellation when beta is near 1."""
-    return -tf.math.expm1(t * tf.math.log(beta))
+    return -tf.math.expm1(-decay_speed(beta) * t)
 
 
 def advance(x: View, c: Any, g: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:

@@ -1,5 +1,6 @@
 """RectifiedAdam."""
 
+import math
 from collections.abc import Iterable
 from typing import Any
 
@@ -13,21 +14,48 @@ from . import moments
 
 _DEFAULT_EPSILON = 1e-7
 _SCHEDULE_ARGUMENTS = ("sma_threshold", "total_steps", "warmup_proportion", "min_lr")
+# 2 B(2n) / (2n)! for n from 1, with B the Bernoulli numbers. The rest is below 1e-14 for x < 1.
+_SERIES = [
+    2 * bernoulli / math.factorial(2 * n)
+    for n, bernoulli in enumerate(
+        [1 / 6, -1 / 30, 1 / 42, -1 / 30, 5 / 66, -691 / 2730, 7 / 6, -3617 / 510], 1
+    )
+]
 
 
 def _rate(t: tf.Tensor, peak: tf.Tensor, h: Any) -> tf.Tensor:
+    if not h.total_steps:
+        return peak
     warmup = h.total_steps * h.warmup_proportion
-    progress = (t - warmup) / tf.maximum(h.total_steps - warmup, 1)
-    decayed = peak + (h.min_lr - peak) * tf.minimum(progress, 1)
-    return tf.where(h.total_steps > 0, tf.where(t > warmup, decayed, peak * t / warmup), peak)
+    progress = tf.minimum((t - warmup) / max(h.total_steps - warmup, 1), 1)
+    return tf.where(t > warmup, peak + (h.min_lr - peak) * progress, peak * t / warmup)
 
 
-def _coefficients(t: tf.Tensor, learning_rate: tf.Tensor, h: Any) -> dict[str, tf.Tensor]:
+def _rho_minus(offset: float, t: tf.Tensor, beta_2: float) -> tf.Tensor:
+    """rho - offset, where rho = limit - 2t / (exp(kt) - 1). Right in float32 too."""
+    limit, k = 2 / (1 - beta_2) - 1, moments.decay_speed(beta_2)
+    x = k * t
+    direct = (limit - offset) - 2 * t * tf.exp(-x) / moments.bias_correction(beta_2, t)
+    # Early on those two terms all but cancel, so there rho is t plus a series in x.
+    return tf.where(x < 1, (t - offset) + (_series(min(k, 1)) - t * _series(x)), direct)
+
+
+def _series(x: Any) -> Any:
+    """coth(x/2) - 2/x, for x up to 1."""
+    total = 0.0
+    for coefficient in reversed(_SERIES):
+        total = total * x * x + coefficient
+    return total * x
+
+
+def _coefficients(t: tf.Tensor, learning_rate: tf.Tensor, h: Any) -> dict[str, Any]:
     c1, c2 = moments.bias_correction(h.beta_1, t), moments.bias_correction(h.beta_2, t)
     limit = 2 / (1 - h.beta_2) - 1
-    rho = limit - 2 * t * tf.exp(t * tf.math.log(h.beta_2)) / c2
-    rectified = rho >= h.sma_threshold
-    r = tf.sqrt((rho - 4) * (rho - 2) * limit / tf.maximum((limit - 4) * (limit - 2) * rho, 1e-30))
+    rectified = _rho_minus(h.sma_threshold, t, h.beta_2) >= 0
+    excess = _rho_minus(4, t, h.beta_2)
+    r = tf.sqrt(
+        excess * (excess + 2) / (excess + 4) * (limit / max((limit - 4) * (limit - 2), 1e-30))
+    )
     return {
         **moments.coefficients(h),
         "rectified": rectified,

@@ -1,0 +1,32 @@
+// REGISTER_KERNEL_BUILDER, for names that are not literals.
+#ifndef TFO_CC_KERNELS_REGISTER_H_
+#define TFO_CC_KERNELS_REGISTER_H_
+
+#include <string>
+
+#include "cc/ops/signature.h"
+#include "tensorflow/core/framework/op_kernel.h"
+
+namespace tfo {
+
+template <class Kernel>
+void RegisterKernel(const std::string& op_name, const char* device) {
+  tf::kernel_factory::OpKernelRegistrar(
+      tf::KernelDefBuilder(op_name.c_str()).Device(device).Build(), op_name,
+      [](tf::OpKernelConstruction* context) -> tf::OpKernel* {
+        return new Kernel(context);
+      });
+}
+
+// For the dense and the sparse op of every rule.
+template <class Kernel>
+void RegisterApplyKernels(const char* device) {
+  for (const RuleSpec& rule : AllRules::kSpecs) {
+    RegisterKernel<Kernel>(ApplySignature::OpName(rule, false), device);
+    RegisterKernel<Kernel>(ApplySignature::OpName(rule, true), device);
+  }
+}
+
+}  // namespace tfo
+
+#endif  // TFO_CC_KERNELS_REGISTER_H_

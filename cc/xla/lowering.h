@@ -1,0 +1,109 @@
+// What the XLA kernels share: their inputs, their variables, and the choice
+// between a custom call and plain HLO.
+#ifndef TFO_CC_XLA_LOWERING_H_
+#define TFO_CC_XLA_LOWERING_H_
+
+#include <atomic>
+#include <vector>
+
+#include "cc/kernels/describe.h"
+#include "cc/xla/custom_call.h"
+#include "cc/xla/plain_apply.h"
+#include "tensorflow/compiler/tf2xla/xla_op_kernel.h"
+
+namespace tfo {
+
+inline std::atomic<bool> force_plain_hlo{false};
+
+class Lowering : public tf::XlaOpKernel {
+ public:
+  explicit Lowering(tf::OpKernelConstruction* context)
+      : XlaOpKernel(context),
+        on_host_(context->device_type().type_string() == "XLA_CPU_JIT") {}
+
+  void Compile(tf::XlaOpKernelContext* context) final {
+    Call call{context, {}, on_host_ && !force_plain_hlo};
+    for (int input = 0; input < context->num_inputs(); ++input) {
+      const bool is_resource = context->input_type(input) == tf::DT_RESOURCE;
+      call.inputs.push_back(is_resource ? xla::XlaOp() : context->Input(input));
+      // A custom call takes no dynamic dimensions.
+      call.native &=
+          is_resource || hlo::ShapeOf(call.inputs.back()).is_static();
+    }
+    OP_REQUIRES_OK(context, Lower(call));
+    OP_REQUIRES_OK(context, context->builder()->first_error());
+  }
+
+ protected:
+  struct Call {
+    tf::XlaOpKernelContext* context;
+    hlo::Inputs inputs;
+    bool native;
+
+    // With -1 for a dynamic dimension.
+    tf::PartialTensorShape Shape(int input) const {
+      const xla::Shape shape = hlo::ShapeOf(inputs[input]);
+      hlo::Dims dims = hlo::DimsOf(inputs[input]);
+      for (size_t axis = 0; axis < dims.size(); ++axis) {
+        if (shape.is_dynamic_dimension(axis)) dims[axis] = -1;
+      }
+      return tf::PartialTensorShape(dims);
+    }
+
+    Array Operand(int input, hlo::CustomCall& custom) const {
+      return {custom.Operand(inputs[input]), context->input_type(input),
+              tf::TensorShape(hlo::DimsOf(inputs[input]))};
+    }
+
+    std::vector<const void*> Scalars(const std::vector<SmallInput>& small,
+                                     hlo::CustomCall& custom) const {
+      std::vector<const void*> scalars;
+      for (const SmallInput& input : small) {
+        scalars.push_back(custom.Operand(inputs[input.index]));
+      }
+      return scalars;
+    }
+
+    template <class Signature>
+    absl::StatusOr<hlo::Variables> ReadAndCheck(const Signature& s) const {
+      for (const SmallInput& input : s.small_inputs) {
+        const tf::TensorShape bounds(hlo::DimsOf(inputs[input.index]));
+        TF_RETURN_IF_ERROR(input.CheckShape(bounds, s.group));
+      }
+      hlo::Variables variables(s.resources);
+      for (int input = 0; input < s.resources.size(); ++input) {
+        tf::XlaResource* resource;
+        TF_RETURN_IF_ERROR(context->GetResourceInput(input, &resource));
+        if (!resource->initialized()) {
+          return s.resources.Uninitialized(input, "It has no value.");
+        }
+        Stored stored{resource->type(), {}, resource};
+        xla::XlaOp value;
+        TF_RETURN_IF_ERROR(context->ReadVariableInput(input, stored.type,
+                                                      &stored.shape, &value));
+        variables.Add(stored, value);
+      }
+      TF_RETURN_IF_ERROR(s.CheckVariables(variables.stored()));
+      return variables;
+    }
+
+    absl::Status Assign(hlo::Variables& variables) const {
+      variables.Commit();
+      for (const auto& buffer : variables.buffers()) {
+        if (!buffer.written) continue;
+        TF_RETURN_IF_ERROR(context->AssignVariable(
+            buffer.input, variables.stored()[buffer.input].type, buffer.value));
+      }
+      return absl::OkStatus();
+    }
+  };
+
+  virtual absl::Status Lower(const Call& call) = 0;
+
+ private:
+  const bool on_host_;
+};
+
+}  // namespace tfo
+
+#endif  // TFO_CC_XLA_LOWERING_H_
