@@ -72,7 +72,7 @@ def xla_library() -> Extension:
     op_library_file = "_ops" + sysconfig.get_config_var("EXT_SUFFIX")
     return tensorflow_library(
         "_xla",
-        [*sources("cc/xla/*.cc"), "cc/ops/signature.cc"],
+        [*sources("cc/xla/*.cc"), "cc/ops/group.cc", "cc/ops/signature.cc"],
         [
             "external/highwayhash",
             "external/farmhash_archive/src",

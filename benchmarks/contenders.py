@@ -29,7 +29,7 @@ def keras_variables(shapes: Shapes) -> list[keras.Variable]:
 def keras_step(
     optimizer: Any, variables: Sequence[Any], gradients: Sequence[Any], xla: bool = False
 ) -> Step:
-    """The public `apply_gradients` inside `tf.function`. Arrays become constants in its graph."""
+    """The public `apply_gradients` inside `tf.function`. It captures the gradients."""
     optimizer.build(variables)
 
     @tf.function(jit_compile=xla)

@@ -39,10 +39,7 @@ def bert_small() -> contenders.Shapes:
     return [(30522, hidden), (512, hidden), (2, hidden), *norm, *layer * 4]
 
 
-TINY = [(16, 16), (16,)] * 100
-# Each tensor that enters a `tf.function` costs microseconds. A real step computes its gradients
-# inside the graph, and "tiny-inlined" has them there too, as constants.
-WORKLOADS = {"bert-small": bert_small(), "tiny": TINY, "tiny-inlined": TINY}
+WORKLOADS = {"bert-small": bert_small(), "tiny": [(16, 16), (16,)] * 100}
 
 
 def foreign_peers(shapes: contenders.Shapes) -> dict[str, measuring.Step]:
@@ -62,10 +59,9 @@ def foreign_peers(shapes: contenders.Shapes) -> dict[str, measuring.Step]:
 
 
 def run(workload: str, rounds: int, peers: bool) -> None:
-    shapes, inlined = WORKLOADS[workload], workload == "tiny-inlined"
+    shapes = WORKLOADS[workload]
     size = sum(map(math.prod, shapes))
-    arrays = contenders.random_arrays(shapes, 1)
-    gradients = arrays if inlined else [tf.constant(array) for array in arrays]
+    gradients = [tf.constant(array) for array in contenders.random_arrays(shapes, 1)]
     steps, state, first_call = {}, {}, {}
 
     def add(name: str, make: Callable[[], Any], repeats: int = 1) -> None:

@@ -196,12 +196,16 @@ class TestRefusals:
 
 
 @pytest.mark.parametrize("rate", [float("nan"), float("inf")])
-def test_a_schedule_that_is_not_finite_is_refused(route, traced, rate):
+@pytest.mark.parametrize("route", MAIN_ROUTES, ids=str)
+@pytest.mark.parametrize("accumulation", [None, 2])
+def test_a_schedule_that_is_not_finite_is_refused(route, traced, rate, accumulation):
     variables = variables_of([[1.0]])
-    optimizer = route.make("LAMB", lambda: tf.constant(rate))
+    optimizer = route.make(
+        "LAMB", lambda: tf.constant(rate), gradient_accumulation_steps=accumulation
+    )
     with pytest.raises(tf.errors.InvalidArgumentError, match="`learning_rate` must be"):
         route.stepper(optimizer, variables, traced)(as_tensors([[1.0]]))
-    assert variables[0].numpy() == 1 and int(optimizer.iterations) == 0
+    assert variables[0].numpy() == 1 and not any(map(np.any, values_of(optimizer.variables)))
 
 
 @pytest.mark.parametrize(

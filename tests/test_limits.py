@@ -1,5 +1,7 @@
 """A tensor past 2^31 elements. It needs 18 GB of memory: run it with `pytest -m huge`."""
 
+import gc
+
 import numpy as np
 import pytest
 import tensorflow as tf
@@ -14,6 +16,7 @@ def test_the_first_and_the_last_element_are_right(factored):
     def ends(variable):
         return np.asarray(memoryview(variable.read_value())).reshape(-1)[[0, -1]].tolist()
 
+    gc.collect()
     w = tf.Variable(tf.fill(SHAPE, np.float16(2)))
     optimizer = FUSED.make("Adafactor", 0.25, factored=factored)
     with FUSED.taken():

@@ -122,9 +122,18 @@ def test_syncing_touched_rows_equals_syncing_all(route, constraint):
     assert_same_bits(runs[0], values_of(runs[1]))
 
 
-def test_a_lazy_sync_visits_touched_rows_only(route):
+@pytest.mark.parametrize(
+    "wrap",
+    [
+        lambda rule: tfo.Lookahead(rule, sync_period=1),
+        lambda rule: tfo.LossScaleOptimizer(tfo.Lookahead(rule, sync_period=1), 1),
+        lambda rule: tfo.Lookahead(tfo.LossScaleOptimizer(rule, 1), sync_period=1),
+    ],
+    ids=["alone", "inside loss scaling", "around loss scaling"],
+)
+def test_a_lazy_sync_visits_touched_rows_only(route, wrap):
     (table,) = variables = variables_of([np.zeros((4, 2))])
-    step = route.stepper(route.make("Ranger", 1.0, lazy=True, sync_period=1), variables)
+    step = route.stepper(wrap(route.make("RectifiedAdam", 1.0, lazy=True)), variables)
     step(as_tensors([([[1, 1]], [0])]))
     table.assign(np.full((4, 2), 8))  # A sync of all rows would pull each halfway back.
     step(as_tensors([([[1, 1]], [1])]))

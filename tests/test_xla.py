@@ -123,6 +123,13 @@ def test_a_training_step_copies_no_weights(name, feature, lazy):
     assert [address(w) for w in model.weights] == before
 
 
+def test_lookahead_around_a_keras_optimizer_copies_no_weights():
+    with CUSTOM_CALL.taken():
+        _, hlo = optimized_training_step(tfo.Lookahead(keras.optimizers.SGD(), fused=True))
+    assert "tfo_lookahead" in hlo
+    assert "copy" not in instructions(hlo, LARGE)
+
+
 @pytest.mark.parametrize("name", RULES)
 def test_plain_hlo_scatters_lazy_rows_in_place(name):
     with PLAIN_HLO.taken():

@@ -66,7 +66,11 @@ class Streams {
 
   void MoveTo(const Run& run) {
     offset_ = run.offset;
-    gradient_ = run.listed() ? Gradients(run.row) + run.column : nullptr;
+    gradient_ = run.listed() ? GradientOf(run) : nullptr;
+  }
+
+  const G* GradientOf(const Run& run) const {
+    return Gradients(run.row) + run.column;
   }
 
   template <class V>

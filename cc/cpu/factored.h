@@ -149,8 +149,10 @@ class FactoredUpdate {
         const T row_factor = row_factors[line];
         streams.PrefetchGradient(run);
         streams.MoveTo(run);
+        const G* ahead = streams.GradientOf(tile.Ahead(line));
         body(run, streams, [&](auto lanes, int64_t i) {
           using V = decltype(lanes);
+          __builtin_prefetch(ahead + i);
           return Rule::FactoredUpdate(streams.At(lanes, i).Gradient(),
                                       V(row_factor),
                                       Load<V>(column_factors + i));

@@ -56,8 +56,10 @@ class FactoredMoments {
       streams.PrefetchGradient(tile.runs[line]);
       __builtin_prefetch(rows_ + tile.lines[line]);
       streams.MoveTo(tile.runs[line]);
+      const auto* ahead = streams.GradientOf(tile.Ahead(line));
       row_sums[line] = Sum<T>(tile.width, [&](auto lanes, int64_t i) {
         using V = decltype(lanes);
+        __builtin_prefetch(ahead + i);
         const V g = streams.At(lanes, i).Gradient();
         Store(Load<V>(column_sums + i) + g * g, column_sums + i);
         return g * g;

@@ -13,6 +13,7 @@ namespace tfo::cpu {
 
 inline constexpr int64_t kTileHeight = 64;
 inline constexpr int64_t kTileWidth = 1024;
+inline constexpr int64_t kElementsAhead = 256;
 
 // Matrices and lines are numbered among those that have a gradient.
 struct Tile {
@@ -24,6 +25,12 @@ struct Tile {
   // For each line: where its part lies, and its number in the variable.
   Run runs[kTileHeight];
   int64_t lines[kTileHeight];
+
+  // A line that comes soon enough after `line` to be worth prefetching.
+  const Run& Ahead(int64_t line) const {
+    return runs[std::min(line + lines_ahead, height - 1)];
+  }
+  int64_t lines_ahead;
 };
 
 // Tiles cover only the lines that have a gradient.
@@ -61,6 +68,7 @@ struct Tiling {
     tile->height = std::min(kTileHeight, height - tile->band * kTileHeight);
     tile->first_column = tile->strip * kTileWidth;
     tile->width = std::min(kTileWidth, width - tile->first_column);
+    tile->lines_ahead = CeilDiv(kElementsAhead, tile->width);
     int64_t row = tile->first_line / lines_per_row;
     int64_t line = tile->first_line % lines_per_row;
     for (int64_t i = 0; i < tile->height; ++i) {

@@ -25,7 +25,8 @@ class Parameter:
     decayed: bool = True
     # Whether the rule's scale ignores this variable's norms.
     exempt: bool = False
-    row_writers: dict[tuple[str, ...], Any] = dataclasses.field(default_factory=dict)
+    # The portable path's compiled scatters.
+    row_writers: dict[Hashable, Any] = dataclasses.field(default_factory=dict)
 
     def __post_init__(self) -> None:
         self.dtype: tf.DType = self.variable.dtype

@@ -101,9 +101,12 @@ def _scatter_in_place(
     padding = tf.gather(powers, tf.searchsorted(powers, [count])[0]) - count
     ids = tf.concat([ids, tf.fill([padding], tf.constant(parameter.shape[0], ids.dtype))], 0)
     updates = [tf.pad(x, [[0, padding]] + [[0, 0]] * (x.shape.rank - 1)) for x in values.values()]
-    if names not in parameter.row_writers:
-        parameter.row_writers[names] = tf.function(
-            write, jit_compile=True, reduce_retracing=True, autograph=False
-        )
-    with tf.device(parameter.variable.device):
-        return [parameter.row_writers[names](ids, updates)]
+    device = parameter.variable.device
+    with tf.device(device):
+        if (device, names) not in parameter.row_writers:
+            specs = [tf.TensorSpec([None, *x.shape[1:]], x.dtype) for x in (ids, *updates)]
+            compiled = tf.function(write, jit_compile=True, autograph=False)
+            parameter.row_writers[device, names] = compiled.get_concrete_function(
+                specs[0], specs[1:]
+            )
+        return [parameter.row_writers[device, names](ids, updates)]

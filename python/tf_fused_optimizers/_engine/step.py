@@ -6,7 +6,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from . import accumulation, averaging, checks, graph, norms, rows, target
+from . import accumulation, averaging, checks, graph, norms, replicas, rows, target
 from .calls import FusedCall, Inputs, PortableCall
 from .parameters import Gradient, Group, Parameter, group
 from .routing import Router
@@ -44,18 +44,23 @@ class Step:
             return self._run(gradients)
 
     def _run(self, gradients: Sequence[Gradient]) -> graph.Flag:
-        gradients = _all_reduce(gradients)
+        gradients = replicas.all_reduce(gradients)
         scale = None if self.loss_scale is None else 1 / graph.wide(self.loss_scale)
         if not self.accumulation_steps:
             return self._update(gradients, scale, self.skip_non_finite)[0]
 
-        with graph.after(checks.check_gradients(gradients)):
+        checked = checks.check_gradients(gradients)
+        checked += checks.check_learning_rate(self._rate(), gradients[0].parameter.variable.device)
+        with graph.after(checked):
             skip = False
             if self.skip_non_finite:
                 squares = norms.squared_norms(group(gradients), self.router)
                 skip = tf.logical_not(norms.all_finite(squares))
             graph.when(graph.negate(skip), lambda: self._accumulate(gradients, scale))
         return skip
+
+    def _rate(self) -> tf.Tensor:
+        return tf.reshape(graph.wide(self.learning_rate()), [])
 
     def _accumulate(self, gradients: Sequence[Gradient], scale: tf.Tensor | None) -> graph.Ops:
         steps = self.accumulation_steps or 1
@@ -84,7 +89,7 @@ class Step:
         done = checks.check_gradients(portable + overwrites)
         with graph.after(done):
             scales, skip = self._scales(groups, scale, skip_non_finite)
-        made, rate = graph.read(self.counter), tf.reshape(graph.wide(self.learning_rate()), [])
+        made, rate = graph.read(self.counter), self._rate()
         # XLA has no control dependencies: what must wait for the checks has to use their result.
         compiled = target.in_xla() and any(fused)
         if compiled:
@@ -106,27 +111,40 @@ class Step:
             for found, is_fused in zip(groups, fused, strict=True)
         ]
 
-        # Nothing may be written until all is checked. A fused op that goes first checks itself.
-        leads = bool(fused) and fused[0] and self.slow_weights is None
-        done += [op for call in calls[leads:] for op in call.check()]
         with graph.after(done):
-            if leads:
-                done = calls[0].run(skip)
-            elif self.slow_weights is not None:
-                idle = tf.logical_or(skip, made < 0) if compiled else skip
-                done += self.slow_weights.prepare(gradients, idle)
-        with graph.after(done):
-            done += [op for call in calls[leads:] for op in call.run(skip)]
-        with graph.after(done):
-            if self.slow_weights is not None:
-                done = self.slow_weights.sync(gradients, step, skip) or done
-        with graph.after(done):
-            finish = lambda: self._finish(gradients, overwrites, step)  # noqa: E731
-            constrained = any(gradient.parameter.constraint for gradient in gradients)
-            if constrained or overwrites or self.ema_momentum is not None:
-                done = graph.when(graph.negate(skip), finish) or done
+            idle = tf.logical_or(skip, made < 0) if compiled else skip
+            done += self._write(calls, gradients, step, skip, idle)
+        constrained = any(gradient.parameter.constraint for gradient in gradients)
+        if constrained or overwrites or self.ema_momentum is not None:
+            with graph.after(done):
+                done += graph.when(
+                    graph.negate(skip), lambda: self._finish(gradients, overwrites, step)
+                )
         with graph.after(done):
             return skip, [self._count(made if compiled else None, skip)]
+
+    def _write(
+        self,
+        calls: Sequence[FusedCall | PortableCall],
+        gradients: Sequence[Gradient],
+        step: tf.Tensor,
+        skip: graph.Flag,
+        skip_if_checked: graph.Flag,
+    ) -> graph.Ops:
+        """Writes nothing until every call is checked. A fused op that goes first checks itself."""
+        leads = bool(calls) and isinstance(calls[0], FusedCall) and self.slow_weights is None
+        done = [op for call in calls[leads:] for op in call.check()]
+        with graph.after(done):
+            if leads:
+                done += calls[0].run(skip)
+            elif self.slow_weights is not None:
+                done += self.slow_weights.prepare(gradients, skip_if_checked)
+        with graph.after(done):
+            done += [op for call in calls[leads:] for op in call.run(skip)]
+        if self.slow_weights is not None:
+            with graph.after(done):
+                done += self.slow_weights.sync(gradients, step, skip)
+        return done
 
     def _count(self, checked: tf.Tensor | None, skip: graph.Flag) -> Any:
         advance = tf.constant(1, tf.int64) if skip is False else tf.cast(~skip, tf.int64)
@@ -175,32 +193,3 @@ def constrain(gradients: Sequence[Gradient]) -> graph.Ops:
         for parameter, _, _ in gradients
         if parameter.constraint is not None
     ]
-
-
-def _all_reduce(gradients: Sequence[Gradient]) -> Sequence[Gradient]:
-    """Sums over the replicas. Sparse gradients stay sparse."""
-    if not tf.distribute.has_strategy():
-        return gradients
-    context = tf.distribute.get_replica_context()
-    if context is None:
-        raise RuntimeError("Under a strategy, call `apply` inside `strategy.run`.")
-    if context.num_replicas_in_sync == 1:
-        return gradients
-
-    def pack(gradient: Gradient) -> Any:
-        parameter, values, indices = gradient
-        if indices is None:
-            return values
-        return tf.IndexedSlices(values, indices, tf.constant(parameter.shape.as_list(), tf.int64))
-
-    summed = [pack(gradient) for gradient in gradients if not gradient.parameter.overwritten]
-    sums = iter(context.all_reduce(tf.distribute.ReduceOp.SUM, summed) if summed else [])
-    reduced = []
-    for gradient in gradients:
-        if gradient.parameter.overwritten:  # A float8 statistic, of which the largest counts.
-            value = tf.reduce_max(context.all_gather(gradient.values[None], 0), 0)
-        else:
-            value = next(sums)
-        parts = (value.values, value.indices) if isinstance(value, tf.IndexedSlices) else (value,)
-        reduced.append(Gradient(gradient.parameter, *parts))
-    return reduced

@@ -7,7 +7,7 @@ import keras
 import tensorflow as tf
 
 from .. import _arguments
-from .._engine import checks, graph, slow_weights
+from .._engine import checks, graph, slow_weights, target
 from .._engine.parameters import Parameter
 from .._engine.routing import Router
 from .._engine.step import constrain
@@ -78,11 +78,10 @@ class Lookahead(Wrapper):
         self.sync_period = _arguments.integer("sync_period", sync_period, 1)
         self.slow_step_size = _arguments.number("slow_step_size", slow_step_size, "[0, 1]")
         self.fused = None if fused is None else _arguments.flag("fused", fused)
-        self._wraps_rule = isinstance(optimizer, RuleOptimizer)
-        inherit = self._wraps_rule and fused is None
-        self._router = optimizer._router if inherit else Router(self.fused)
         self.inner_optimizer = optimizer
         self._start_wrapping("Lookahead")
+        rule = self._rule_inside
+        self._router: Router = rule._router if rule and fused is None else Router(self.fused)
 
     def _belongs_to_inner(self, name: str) -> bool:
         public = not name.startswith("_") or name == "_model_variables_moving_average"
@@ -106,8 +105,8 @@ class Lookahead(Wrapper):
         yield SlotSpec(slow_weights.SLOW, packable=True)
         yield SlotSpec(slow_weights.STARTED, (), tf.bool, packable=True)
         # A moving average can overwrite any row.
-        lazy = self._wraps_rule and self.lazy and not self.use_ema
-        if lazy and parameter.shape.rank > 0:
+        rule = self._rule_inside
+        if rule and rule.lazy and not rule.use_ema and parameter.shape.rank > 0:
             rows = parameter.shape[:1].as_list()
             yield SlotSpec(
                 slow_weights.TOUCHED,
@@ -125,7 +124,7 @@ class Lookahead(Wrapper):
         """Makes one step of the inner optimizer, and syncs if it is time."""
         if len(grads) == 0:
             return
-        if self._wraps_rule:
+        if self._rule_inside:
             self._apply(grads, trainable_variables)
         else:
             self._apply_around_other(grads, trainable_variables)
@@ -148,11 +147,15 @@ class Lookahead(Wrapper):
     def _apply_around_other(self, grads: Sequence[Any], variables: Iterable[Any] | None) -> None:
         variables = self._resolve(variables)
         gradients = [g for g in self._pair_up(grads, variables) if not g.parameter.overwritten]
-        slow = self._slow_weights()
+        slow, before, idle = self._slow_weights(), self._updates_made(), False
+        if target.in_xla() and any(
+            self._router.is_fused(g.parameter.variable.device) for g in gradients
+        ):
+            # Waiting for the gradients spares XLA a copy of each weight.
+            idle = checks.checked_count(before, graph.wide(0), gradients) < 0
         with graph.after(checks.check_gradients(gradients)):
-            prepared = slow.prepare(gradients, skip=False)
+            prepared = slow.prepare(gradients, idle)
         with graph.after(prepared):
-            before = self._updates_made()
             self.inner_optimizer.apply(grads, variables)
         # The count stands still on a micro-batch and on a skipped step.
         step = self._updates_made()

@@ -10,8 +10,6 @@ import tensorflow as tf
 from .. import _arguments
 from .._engine import graph
 from .base import register, unconverted
-from .lookahead import Lookahead
-from .rule_optimizer import RuleOptimizer
 from .wrapper import Wrapper
 
 _FLOAT32 = np.finfo(np.float32)
@@ -68,13 +66,20 @@ class LossScaleOptimizer(Wrapper, keras.optimizers.LossScaleOptimizer):
         """Makes one step from gradients of the scaled loss, unless any is not finite."""
         if len(grads) == 0:
             return
-        inner, variables = self.inner_optimizer, self._resolve(trainable_variables)
-        if isinstance(inner, RuleOptimizer) or (isinstance(inner, Lookahead) and inner._wraps_rule):
-            scale = graph.read(self.dynamic_scale.value)
-            skipped = inner._apply(grads, variables, loss_scale=scale, skip_non_finite=True)
-            self._adjust(scale, skipped)
+        if self._rule_inside:
+            self._apply(grads, trainable_variables)
         else:
-            super().apply(grads, variables)
+            super().apply(grads, self._resolve(trainable_variables))
+
+    def _apply(
+        self, grads: Sequence[Any], variables: Iterable[Any] | None, **wrapping: Any
+    ) -> graph.Flag:
+        variables, scale = self._resolve(variables), graph.read(self.dynamic_scale.value)
+        skipped = self.inner_optimizer._apply(
+            grads, variables, loss_scale=scale, skip_non_finite=True, **wrapping
+        )
+        self._adjust(scale, skipped)
+        return skipped
 
     def _adjust(self, scale: tf.Tensor, skipped: graph.Flag) -> None:
         count = graph.read(self.step_counter.value) + 1

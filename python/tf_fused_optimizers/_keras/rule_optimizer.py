@@ -85,7 +85,7 @@ class RuleOptimizer(BaseOptimizer):
     def _current_rate(self) -> Any:
         if not callable(self._learning_rate):
             return self._learning_rate
-        return rates.evaluate(self._learning_rate, graph.read(self._iterations.value))
+        return rates.evaluate(self._learning_rate, tf.convert_to_tensor(self._iterations))
 
     def _set_rate(self, rate: Any) -> None:
         current = self._learning_rate

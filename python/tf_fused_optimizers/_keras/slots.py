@@ -2,7 +2,6 @@
 
 import dataclasses
 import math
-import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -48,7 +47,7 @@ def create(
                 spec.shape,
                 lambda shape, dtype: spec.initial_value(),
                 tf.as_dtype(spec.dtype).name,
-                name=re.sub(r"[^A-Za-z0-9_.]", "_", name),
+                name=name.replace("/", "_"),
             ).value
 
     kinds = [

@@ -7,6 +7,7 @@ import keras
 
 from .._engine.parameters import Parameter
 from .base import BaseOptimizer
+from .rule_optimizer import RuleOptimizer
 
 
 class Wrapper(BaseOptimizer):
@@ -20,6 +21,15 @@ class Wrapper(BaseOptimizer):
         for variable in list(self._variables):
             self._untrack_variable(variable)
         self._track_trackable(self.inner_optimizer, "inner_optimizer", overwrite=True)
+
+    @property
+    def _rule_inside(self) -> RuleOptimizer | None:
+        """The rule whose step does this wrapper's work too. A step has room for one of a kind."""
+        kinds, inner = [self._stored.kind], self.inner_optimizer
+        while isinstance(inner, Wrapper):
+            kinds.append(inner._stored.kind)
+            inner = inner.inner_optimizer
+        return inner if isinstance(inner, RuleOptimizer) and len(set(kinds)) == len(kinds) else None
 
     def _before_build(self, parameters: Sequence[Parameter]) -> None:
         if not self.inner_optimizer.built:

@@ -1,0 +1,37 @@
+"""Gradients under a distribution strategy."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from .parameters import Gradient
+
+
+def all_reduce(gradients: Sequence[Gradient]) -> Sequence[Gradient]:
+    """Sums over the replicas. Sparse gradients stay sparse."""
+    if not tf.distribute.has_strategy():
+        return gradients
+    context = tf.distribute.get_replica_context()
+    if context is None:
+        raise RuntimeError("Under a strategy, call `apply` inside `strategy.run`.")
+    if context.num_replicas_in_sync == 1:
+        return gradients
+
+    def pack(gradient: Gradient) -> Any:
+        parameter, values, indices = gradient
+        if indices is None:
+            return values
+        return tf.IndexedSlices(values, indices, tf.constant(parameter.shape.as_list(), tf.int64))
+
+    summed = [pack(gradient) for gradient in gradients if not gradient.parameter.overwritten]
+    sums = iter(context.all_reduce(tf.distribute.ReduceOp.SUM, summed) if summed else [])
+    reduced = []
+    for gradient in gradients:
+        if gradient.parameter.overwritten:  # A float8 statistic, of which the largest counts.
+            value = tf.reduce_max(context.all_gather(gradient.values[None], 0), 0)
+        else:
+            value = next(sums)
+        parts = (value.values, value.indices) if isinstance(value, tf.IndexedSlices) else (value,)
+        reduced.append(Gradient(gradient.parameter, *parts))
+    return reduced
