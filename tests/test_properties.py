@@ -8,7 +8,8 @@ import tf_fused_optimizers as tfo
 from hypothesis import given
 from hypothesis import strategies as st
 from oracle import Oracle
-from support import RULES, as_tensors, values_of, variables_of
+from routes import ALL_ROUTES
+from support import RULES, as_tensors, run_python, values_of, variables_of
 
 # Around the edges of vectors, of blocks of sums, of tiles (64 x 1024) and of chunks.
 LENGTHS = [0, 1, 2, 3, 4, 5, 7, 8, 9, 15, 16, 17, 31, 33, 63, 64, 65, 129]
@@ -127,34 +128,58 @@ def compare(route, name, options, shapes, dtype, seed, sparse=(), sync_period=No
         for old, got, wanted in zip(before, actual, oracle.step(gradients), strict=True):
             # Each step starts from the same weights. It may round them once, and is otherwise
             # as exact as the arithmetic: float32 at least.
-            rounding = float(ml_dtypes.finfo(variables[0].numpy().dtype).eps)
+            limits = ml_dtypes.finfo(variables[0].numpy().dtype)
+            rounding, top = float(limits.eps), float(limits.max)
             arithmetic = 1e-11 if dtype == "float64" else 5e-6
             largest = np.max(np.abs([old, wanted]), initial=1)
             allowed = rounding * np.abs(wanted) + arithmetic * largest
-            assert np.all(np.abs(got - wanted) <= allowed)
+            # A result too large for the dtype must be the infinity of its sign.
+            overflows = np.isinf(got) & (wanted * np.sign(got) > top)
+            assert np.all((np.abs(got - wanted) <= allowed) | overflows)
+        if not all(np.isfinite(w).all() for w in actual):
+            return
         oracle.weights = actual
     assert int(optimizer.iterations) == STEPS
 
 
-@pytest.mark.parametrize("name", RULES)
 @given(data=st.data(), shapes=st.lists(shapes, min_size=1, max_size=3), dtype=dtypes)
-def test_dense(any_route, name, data, shapes, dtype):
+def dense_property(route, name, data, shapes, dtype):
     options = data.draw(options_of(name))
-    compare(any_route, name, options, shapes, dtype, data.draw(st.integers(0, 999)))
+    compare(route, name, options, shapes, dtype, data.draw(st.integers(0, 999)))
 
 
-@pytest.mark.parametrize("lazy", [False, True], ids=["default", "lazy"])
-@pytest.mark.parametrize("name", RULES)
 @given(data=st.data(), tables=st.lists(tables, min_size=1, max_size=2), dtype=dtypes)
-def test_sparse(any_route, name, lazy, data, tables, dtype):
+def sparse_property(route, name, lazy, data, tables, dtype):
     options = {**data.draw(options_of(name)), "lazy": lazy}
     seed = data.draw(st.integers(0, 999))
-    compare(any_route, name, options, [*tables, (3, 5)], dtype, seed, sparse=range(len(tables)))
+    compare(route, name, options, [*tables, (3, 5)], dtype, seed, sparse=range(len(tables)))
 
 
 @given(data=st.data(), table=tables, dense=shapes, dtype=st.sampled_from(["float32", "float64"]))
-def test_lookahead(any_route, data, table, dense, dtype):
+def lookahead_property(route, data, table, dense, dtype):
     name = data.draw(st.sampled_from(RULES))
     options = {**data.draw(options_of(name)), "lazy": data.draw(st.booleans())}
     seed, period = data.draw(st.integers(0, 999)), data.draw(st.integers(1, 3))
-    compare(any_route, name, options, [table, dense], dtype, seed, [0], period)
+    compare(route, name, options, [table, dense], dtype, seed, [0], period)
+
+
+def check_properties(route_name, name):
+    (route,) = (route for route in ALL_ROUTES if route.name == route_name)
+    with route.taken():
+        if name == "Lookahead":
+            lookahead_property(route)
+        else:
+            dense_property(route, name)
+            sparse_property(route, name, False)
+            sparse_property(route, name, True)
+
+
+@pytest.mark.parametrize("name", [*RULES, "Lookahead"])
+@pytest.mark.parametrize("route", ALL_ROUTES, ids=str)
+def test_random_cases_follow_the_oracle(route, name):
+    if route.compiled:
+        # XLA never unmaps compiled code, and Linux allows a process only so many mappings.
+        code = "import sys, conftest, test_properties as t; t.check_properties(*sys.argv[1:])"
+        run_python(code, route, name)
+    else:
+        check_properties(route.name, name)

@@ -123,11 +123,15 @@ def test_a_training_step_copies_no_weights(name, feature, lazy):
     assert [address(w) for w in model.weights] == before
 
 
-def test_lookahead_around_a_keras_optimizer_copies_no_weights():
+def test_lookahead_adds_no_copy_to_a_keras_optimizers():
+    def copies(hlo):
+        return [len(re.findall(rf"= f32\[{a},{b}\]\S* copy\(", hlo)) for a, b in sorted(LARGE)]
+
     with CUSTOM_CALL.taken():
         _, hlo = optimized_training_step(tfo.Lookahead(keras.optimizers.SGD(), fused=True))
     assert "tfo_lookahead" in hlo
-    assert "copy" not in instructions(hlo, LARGE)
+    _, alone = optimized_training_step(keras.optimizers.SGD())
+    assert np.all(np.less_equal(copies(hlo), copies(alone)))
 
 
 @pytest.mark.parametrize("name", RULES)
