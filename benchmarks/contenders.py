@@ -76,7 +76,8 @@ def keras_sparse_step(
 
     @tf.function(jit_compile=xla)
     def step() -> None:
-        rows = tf.unstack(ids[turn.assign_add(1) % len(ids)])
+        # Not a slice, whose start XLA would take for a constant and compile anew each step.
+        rows = tf.unstack(tf.gather(ids, turn.assign_add(1) % len(ids)))
         gradients = [
             tf.IndexedSlices(value, row, tf.constant(list(table.shape), tf.int64))
             for value, row, table in zip(values, rows, tables, strict=True)
