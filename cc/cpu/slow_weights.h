@@ -37,22 +37,16 @@ class SlowWeights {
     });
   }
 
-  // Each marked row waits in a short queue while it is being prefetched.
   void SyncMarked(bool* touched, int64_t begin, int64_t end, int64_t row_size,
                   T step_size) const {
-    int64_t queue[kPrefetchRowsAhead];
-    int64_t found = 0;
-    ForEachMark(touched, begin, end, [&](int64_t row) {
-      int64_t& offset = queue[found % kPrefetchRowsAhead];
-      if (found++ >= kPrefetchRowsAhead) Sync(offset, row_size, step_size);
-      offset = row * row_size;
-      PrefetchRow(fast_, offset, row_size);
-      PrefetchRow(slow_ + offset, row_size);
-      touched[row] = false;
-    });
-    for (int64_t i = 0; i < std::min<int64_t>(found, kPrefetchRowsAhead); ++i) {
-      Sync(queue[i], row_size, step_size);
-    }
+    const auto prefetch = [&](int64_t row) {
+      PrefetchRow(fast_, row * row_size, row_size);
+      PrefetchRow(slow_ + row * row_size, row_size);
+    };
+    const auto sync = [&](int64_t row) {
+      Sync(row * row_size, row_size, step_size);
+    };
+    TakeMarks<kPrefetchRowsAhead>(touched, begin, end, prefetch, sync);
   }
 
  private:
@@ -98,10 +92,7 @@ inline void Sync(const call::Lookahead& call, ThreadPool& pool) {
     if (pair.touched == nullptr || pair.size == 0) {
       chunks.Add(pair.size);
     } else {
-      // Few rows are marked, so a row is far less work than its size.
-      constexpr int64_t kRowsPerMark = 64;
-      chunks.Add(pair.num_rows,
-                 CeilDiv(pair.size / pair.num_rows, kRowsPerMark));
+      chunks.Add(pair.num_rows, CostOfScanningRow(pair.size / pair.num_rows));
     }
   }
   WithStorage(call.dtype, false, [&](auto* type) {

@@ -15,9 +15,6 @@
 namespace tfo::cpu::TFO_ISA {
 namespace {
 
-// Where all rows are looked at and few need work, so many make up one's cost.
-constexpr int64_t kRowsPerVisit = 64;
-
 template <class Visit>
 void ForEachRow(const KeptTable& table, const Chunk& chunk, Visit visit) {
   if (table.rows.are_marks) {
@@ -110,20 +107,10 @@ void Clear(const KeptTable table, const Chunk& chunk) {
     std::fill(sums + chunk.begin * size, sums + chunk.end * size, T(0));
     return;
   }
-  const auto clear = [&](int64_t row) {
-    std::fill_n(sums + row * size, size, T(0));
-    table.marks[row] = false;
-  };
-  // Each marked row waits in a short queue while it is being prefetched.
-  int64_t queue[kPrefetchRowsAhead];
-  int64_t found = 0;
-  ForEachMark(table.marks, chunk.begin, chunk.end, [&](int64_t row) {
-    int64_t& waiting = queue[found % kPrefetchRowsAhead];
-    PrefetchRow(sums + row * size, size);
-    if (found++ >= kPrefetchRowsAhead) clear(waiting);
-    waiting = row;
-  });
-  std::for_each_n(queue, std::min<int64_t>(found, kPrefetchRowsAhead), clear);
+  TakeMarks<kPrefetchRowsAhead>(
+      table.marks, chunk.begin, chunk.end,
+      [&](int64_t row) { PrefetchRow(sums + row * size, size); },
+      [&](int64_t row) { std::fill_n(sums + row * size, size, T(0)); });
 }
 
 // In elements. It decides how many threads are worth waking.
@@ -131,7 +118,7 @@ int64_t CostOfPlace(call::Upkeep::Job job, const KeptTable& table) {
   using Job = call::Upkeep::Job;
   if (job == Job::kMark || table.row_size == 0) return 1;
   const bool scans = job == Job::kClear || table.rows.are_marks;
-  return scans ? CeilDiv(table.row_size, kRowsPerVisit) : table.row_size;
+  return scans ? CostOfScanningRow(table.row_size) : table.row_size;
 }
 
 }  // namespace

@@ -21,9 +21,11 @@ enum Stream { kWeights = 0, kFirstSlot = 1, kSync = 7, kNumStreams = 8 };
 inline constexpr uint32_t kGoldenRatio = 0x9E3779B9;
 inline constexpr uint32_t kMixers[] = {0x85EBCA6B, 0xC2B2AE35};
 
+// A float, as GCC builds an integer vector anew each time that it is used.
+inline constexpr float kLargestBfloat16 = 0x1.FEp127f;
+
 // As the bits of a float32.
 inline constexpr uint32_t kMagnitude = 0x7FFFFFFF, kInfinite = 0x7F800000;
-inline constexpr uint32_t kLargestBfloat16 = 0x7F7F0000;
 inline constexpr uint32_t kLargestFloat16 = 0x477FE000;
 inline constexpr uint32_t kLeastNormalFloat16 = 0x38800000;
 
@@ -58,9 +60,8 @@ TFO_FORMULA To BitCast(From from) {
 
 template <class Floats, class Bits>
 TFO_FORMULA Floats ToBfloat16(Floats x, Bits noise) {
-  // As floats: GCC builds an integer vector anew each time that it is used.
-  constexpr float kLargest = 0x1.FEp127f;
-  const Bits added = (x < kLargest) & (x > -kLargest) ? noise >> 16 : Bits{};
+  const auto has_room = (x < kLargestBfloat16) & (x > -kLargestBfloat16);
+  const Bits added = has_room ? noise >> 16 : Bits{};
   return BitCast<Floats>((BitCast<Bits>(x) + added) & 0xFFFF0000);
 }
 

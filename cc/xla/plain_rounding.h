@@ -59,8 +59,10 @@ class Rounding {
   }
 
   xla::XlaOp ToBfloat16(xla::XlaOp bits, xla::XlaOp noise) const {
-    return xla::Select(Below(bits, rounding::kLargestBfloat16),
-                       bits + (noise >> Number(16)), bits) &
+    const auto largest =
+        rounding::BitCast<uint32_t>(rounding::kLargestBfloat16);
+    return xla::Select(Below(bits, largest), bits + (noise >> Number(16)),
+                       bits) &
            Number(0xFFFF0000);
   }
 
