@@ -1,7 +1,6 @@
 """What all of our Keras optimizers share: their variables, their gradients and their files."""
 
 import functools
-import traceback
 import weakref
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
@@ -14,7 +13,7 @@ from .._engine.first_values import FirstValues
 from .._engine.parameters import Gradient, Parameter, pair_up, refuse_repeats
 from .._engine.slots import SlotSpec
 from .._engine.step import Share
-from . import slots, stored_format
+from . import internals, slots, stored_format
 from .checkpoints import CheckpointHeader
 from .stored_state import Entry, StoredState
 
@@ -106,8 +105,7 @@ class BaseOptimizer(keras.optimizers.Optimizer):
         for index, parameter in enumerate(parameters):
             parameter.position = index
             self._parameters.by_key[parameter.key] = parameter
-            self._trainable_variables.append(parameter.owner)
-            self._trainable_variables_indices[parameter.key] = index
+            internals.add_model_variable(self, parameter.owner)
         entries = [{s.name: self._entry(p, s) for s in own} for p, own in pairs]
         self._stored.add_variables(parameters, entries)
         self.built = True
@@ -124,13 +122,13 @@ class BaseOptimizer(keras.optimizers.Optimizer):
             variable, path = owner, owner.name.removesuffix(":0")
         else:
             raise TypeError(f"An optimizer updates variables, but was given {owner!r}.")
-        return Parameter(self._var_key(owner), path, variable, owner)
+        return Parameter(internals.key_of(self, owner), path, variable, owner)
 
     def _resolve(self, variables: Iterable[Any] | None) -> list[Any]:
         """The variables of a step, with their state built and loaded."""
         if variables is None and not self.built:
             raise ValueError("Pass the variables with the gradients, or call `build` first.")
-        variables = list(self._trainable_variables if variables is None else variables)
+        variables = internals.model_variables(self) if variables is None else list(variables)
         self.build(variables)
         self._stored.settle()
         return variables
@@ -163,7 +161,7 @@ class BaseOptimizer(keras.optimizers.Optimizer):
 
     def _find(self, variable: Any) -> Parameter:
         known = isinstance(variable, keras.Variable | tf.Variable)
-        parameter = self._parameters.by_key.get(self._var_key(variable)) if known else None
+        parameter = self._parameters.by_key.get(internals.key_of(self, variable)) if known else None
         if parameter is None:
             raise ValueError(
                 f"Unknown {self._describe(variable)}: this optimizer was built for other "
@@ -198,13 +196,12 @@ class BaseOptimizer(keras.optimizers.Optimizer):
     def variables(self) -> list[Any]:
         # Keras's wrappers save a second copy of these, and load it by position into whichever
         # optimizer they wrap. Nothing but the caller tells that from their `set_weights`.
-        loader = keras.optimizers.Optimizer.load_own_variables.__code__
-        if any(frame.f_code is loader for frame, _ in traceback.walk_stack(None)):
+        if internals.is_loading_by_position():
             return [_Untouched() for _ in self._all_variables()]
         return self._all_variables()
 
     def _all_variables(self) -> list[Any]:
-        return list(self._variables)
+        return internals.own_variables(self)
 
     def save_own_variables(self, store: Any) -> None:
         self._stored.settle()

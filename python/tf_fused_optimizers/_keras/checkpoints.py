@@ -17,12 +17,11 @@ from .._engine import matching
 from .._engine.conversion import as_array
 from .._engine.header import HEADER, Header, some
 from .._engine.packing import Part
+from . import internals
 from .stored_format import Saved
 from .stored_state import StoredState
 
 _VALUE = "VARIABLE_VALUE"
-# Where the optimizers of Keras 3 and of Keras 2 keep their count.
-_FOREIGN_NAMES = ("_iterations", "iter")
 
 
 class _Entry(tf.__internal__.tracking.Trackable):
@@ -93,7 +92,7 @@ class CheckpointHeader(tf.train.experimental.PythonState):
 
     def look_up(self, name: str) -> "CheckpointHeader | None":
         """What a checkpoint's child of this name is restored into at once."""
-        if name in _FOREIGN_NAMES:
+        if name in internals.COUNTERS:
             self._state.accepts(None)
         return self if name == HEADER else None
 

@@ -12,7 +12,7 @@ from .. import _arguments, _hooks, _settings
 from .._engine import exclusions
 from .._engine.parameters import Parameter
 from .._engine.step import Share
-from . import hooks, rates, settings
+from . import hooks, internals, rates, settings
 from .base import register, unconverted
 from .lookahead import Lookahead
 from .rule_optimizer import RuleOptimizer
@@ -25,7 +25,7 @@ _RATIOS = "learning_rate_ratios"
 
 
 @register
-class MultiOptimizer(_settings.Checked, Holder):
+class MultiOptimizer(_settings.Checked, internals.OffersAverages, Holder):
     """One optimizer for the variables that a pattern matches, and another for the rest.
 
     They make one step together: with one loss scale, and so that none changes anything if another
@@ -235,7 +235,7 @@ class MultiOptimizer(_settings.Checked, Holder):
 
     def _scheduled(self) -> list[str]:
         labelled = self._labelled_parts()
-        return [label for label, part in labelled if callable(_rule_of(part)._learning_rate)]
+        return [label for label, part in labelled if callable(internals.given_rate(_rule_of(part)))]
 
     def _note_ratios(self) -> None:
         """Keeps each rate's ratio to the default's, for when a warm-up has set them all to 0."""
@@ -286,24 +286,17 @@ class MultiOptimizer(_settings.Checked, Holder):
         """Whether any of the optimizers keeps a moving average."""
         return any(part.use_ema for part in self._parts())
 
-    @property
-    def _model_variables_moving_average(self) -> Iterator[Any]:
-        # Keras's `SwapEMAWeights` looks for this name, and wants an average of every variable.
-        if not self.use_ema:
-            raise AttributeError("There is no moving average without `use_ema=True`.")
-        return self._averages()
-
-    def _averages(self) -> Iterator[Any]:
-        """A variable without one gets a copy of itself, which lives only while it is swapped."""
+    def _averages_for_keras(self) -> Iterator[Any]:
+        """Keras wants one of every variable. One without gets a copy of itself, for the swap."""
         averages: dict[Any, Any] = {}
         for rule in map(_rule_of, self._parts()):
             if rule.use_ema:
                 keys = rule._parameters.by_key
-                averages.update(zip(keys, rule._model_variables_moving_average, strict=True))
+                averages.update(zip(keys, rule._averages_for_keras(), strict=True))
         for key, parameter in self._parameters.by_key.items():
             average = averages.get(key)
             if average is None:
-                with self._distribution_strategy.scope():
+                with internals.strategy(self).scope():
                     average = tf.Variable(tf.convert_to_tensor(parameter.variable), trainable=False)
             yield average
 

@@ -26,17 +26,16 @@ from .._engine.rule import Rule
 from .._engine.slots import SlotSpec
 from .._engine.step import Share, Step
 from .._engine.upkeep_slots import AVERAGE, CLOCK, STAMPS
-from . import addons, hooks, rates, settings
+from . import addons, hooks, internals, rates, settings
 from .base import BaseOptimizer, unconverted
 
 _METHOD_EXCLUSIONS = "weight_decay_method_exclusions"
 
 
-class RuleOptimizer(_settings.Checked, BaseOptimizer):
+class RuleOptimizer(_settings.Checked, internals.OffersAverages, BaseOptimizer):
     """A subclass gives its `_rule`, and passes that rule's arguments. They become attributes."""
 
     _rule: ClassVar[Rule]
-    _learning_rate: Any
     _decay_patterns: list[str] | None = None
     _under_keras_loss_scale = False
 
@@ -65,7 +64,7 @@ class RuleOptimizer(_settings.Checked, BaseOptimizer):
         # Given a function, Keras makes no variable for the rate. Ours is made below.
         super().__init__(learning_rate=float, **kwargs)
         self._start_state(self._rule.kind)
-        self._store_scalar("step", self._iterations)
+        self._store_scalar("step", internals.counter(self))
         self._method_exclusions = exclusions.MethodExclusions()
         self._router = Router(None)
         self.learning_rate = learning_rate
@@ -118,12 +117,12 @@ class RuleOptimizer(_settings.Checked, BaseOptimizer):
         self._mark_lazy(self._parameters.by_key.values())
 
     def _keep_micro_counter(self, wanted: bool) -> None:
-        counter = next((v for v in self._variables if v.name == "micro_step"), None)
+        counter = next((v for v in internals.own_variables(self) if v.name == "micro_step"), None)
         if wanted and counter is None:
-            with self._distribution_strategy.scope():
+            with internals.strategy(self).scope():
                 self._add_scalar("micro_step", 0, "int64")
         elif counter is not None and not wanted:
-            self._untrack_variable(counter)
+            internals.drop_own_variable(self, counter)
             del self._stored.scalars["micro_step"]
 
     def _set_decay_patterns(self, patterns: list[str] | None) -> None:
@@ -135,7 +134,7 @@ class RuleOptimizer(_settings.Checked, BaseOptimizer):
     @property
     def iterations(self) -> keras.Variable:
         """The number of updates made. Skipped steps and micro-batches do not count."""
-        return self._iterations
+        return internals.counter(self)
 
     @property
     def learning_rate(self) -> Any:
@@ -147,24 +146,24 @@ class RuleOptimizer(_settings.Checked, BaseOptimizer):
         self._set_rate(rate)
 
     def _set_rate(self, rate: Any) -> None:
-        current = self._learning_rate
+        current = internals.given_rate(self)
         has_variable = isinstance(current, keras.Variable)
         if not (has_variable and tf.is_tensor(rate)):
             rate = rates.check(rate)
         elif tf.executing_eagerly() and not self.built:  # Later, this would wait for the device.
             rates.check(tf.convert_to_tensor(rate))
         if callable(rate):
-            self._learning_rate = rate
+            internals.give_rate(self, rate)
             if rate is not current:
                 self._warn_if_traced("learning_rate")
             if has_variable:
-                self._untrack_variable(current)
+                internals.drop_own_variable(self, current)
                 del self._stored.scalars["learning_rate"]
         elif has_variable:
             current.assign(rate)
         elif current is float:
             dtype = "float64" if keras.config.floatx() == "float64" else "float32"
-            self._learning_rate = self._add_scalar("learning_rate", rate, dtype)
+            internals.give_rate(self, self._add_scalar("learning_rate", rate, dtype))
         else:
             raise TypeError(
                 "This optimizer's learning rate follows a schedule, so it cannot be set to a "
@@ -196,7 +195,7 @@ class RuleOptimizer(_settings.Checked, BaseOptimizer):
     def _keep_average_clock(self, parameters: Sequence[Parameter]) -> None:
         stamped = [p for p in parameters if p.updatable and STAMPS in self._feature_slots(p)]
         if stamped and CLOCK not in self._stored.scalars:
-            with self._distribution_strategy.extended.colocate_vars_with(stamped[0].variable):
+            with internals.strategy(self).extended.colocate_vars_with(stamped[0].variable):
                 self._add_scalar(CLOCK, 0, "float64")
 
     def _mark_exclusions(self, parameters: Sequence[Parameter]) -> None:
@@ -254,7 +253,7 @@ class RuleOptimizer(_settings.Checked, BaseOptimizer):
             pairs = zip(grads, variables, strict=True)
             missing = [self._find(variable).path for grad, variable in pairs if grad is None]
             warnings.warn(f"Gradients do not exist for the variables {missing}.", stacklevel=2)
-        share = Share(self._step(self._iterations), gradients)
+        share = Share(self._step(internals.counter(self)), gradients)
         # Keras's wrapper looks at the gradients of the first replica alone.
         if self._under_keras_loss_scale and replicas.are_several(gradients):
             share.wrap(skip_non_finite=True)
@@ -279,7 +278,7 @@ class RuleOptimizer(_settings.Checked, BaseOptimizer):
         parameter = self._find(variable)
         if parameter.overwritten or not parameter.updatable:
             raise ValueError(f"The rule does not update {parameter}, so it has no rate.")
-        last = tf.maximum(tf.convert_to_tensor(self._iterations) - 1, 0)
+        last = tf.maximum(tf.convert_to_tensor(internals.counter(self)) - 1, 0)
         return self._step(last).effective_rate(parameter)
 
     def _step(self, updates: Any) -> Step:
@@ -288,8 +287,8 @@ class RuleOptimizer(_settings.Checked, BaseOptimizer):
             rule=self._rule,
             arguments=self._rule.op_arguments(self._rule_settings()),
             router=self._router,
-            counter=self._iterations.value,
-            learning_rate=schedules.evaluate(self._learning_rate, updates),
+            counter=internals.counter(self).value,
+            learning_rate=schedules.evaluate(internals.given_rate(self), updates),
             weight_decay=schedules.evaluate(self.weight_decay, updates),
             lazy=self.lazy,
             clipping=Clipping(self.clipnorm, self.global_clipnorm, self.clipvalue),
@@ -317,19 +316,15 @@ class RuleOptimizer(_settings.Checked, BaseOptimizer):
         )
 
     def _reported_rate(self) -> Any:
-        return schedules.evaluate(self._learning_rate, self._iterations)
+        return schedules.evaluate(internals.given_rate(self), internals.counter(self))
 
-    @property
-    def _model_variables_moving_average(self) -> Sequence[tf.Variable | None]:
-        # Keras's `finalize_variable_values` and `SwapEMAWeights` look for this name.
-        if not self.use_ema:
-            raise AttributeError("There is no moving average without `use_ema=True`.")
+    def _averages_for_keras(self) -> Sequence[tf.Variable | None]:
         return average_access.Averages(len(self._parameters.by_key), self._current_averages)
 
     def _current_averages(self) -> list[tf.Variable | None]:
         self._catch_up_averages()
         parameters = self._parameters.by_key.values()
-        if tf.executing_eagerly() and int(tf.convert_to_tensor(self._iterations)) == 0:
+        if tf.executing_eagerly() and int(tf.convert_to_tensor(internals.counter(self))) == 0:
             # The callback takes the slots as they are, and the weights may have been set since.
             for parameter in averaging.averaged(parameters):
                 parameter.state[AVERAGE.name].assign(average_access.current(parameter, 0))
@@ -345,7 +340,7 @@ class RuleOptimizer(_settings.Checked, BaseOptimizer):
         if self.use_ema and self.built:
             parameters = averaging.averaged(map(self._find, self._resolve(var_list)))
             self._catch_up_averages()
-            updates = tf.convert_to_tensor(self._iterations)
+            updates = tf.convert_to_tensor(internals.counter(self))
             for parameter in parameters:
                 average = average_access.current(parameter, updates)
                 parameter.variable.assign(tf.cast(average, parameter.dtype))

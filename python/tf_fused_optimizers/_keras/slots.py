@@ -12,6 +12,7 @@ from .._engine import packing
 from .._engine.first_values import FirstValues, filled
 from .._engine.parameters import Parameter
 from .._engine.slots import SlotSpec
+from . import internals
 
 
 def _outside_the_trace(create_variable: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
@@ -29,7 +30,7 @@ def create(
     def add(position: int, shape: list[int], value: Callable[[], Any], name: str) -> tf.Variable:
         beside, spec = wanted[position]
         with (
-            optimizer._distribution_strategy.extended.colocate_vars_with(beside.variable),
+            internals.strategy(optimizer).extended.colocate_vars_with(beside.variable),
             tf.variable_creator_scope(_outside_the_trace),
         ):
             return optimizer.add_variable(

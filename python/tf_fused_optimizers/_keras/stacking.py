@@ -5,11 +5,11 @@ from typing import Any
 import keras
 
 from .. import _hooks, _settings
-from . import hooks, settings
+from . import hooks, internals, settings
 from .wrapper import Wrapper
 
 # These are methods of a wrapper or private, and yet the inner optimizer's.
-_ALWAYS_INNER = ("exclude_from_weight_decay", "_model_variables_moving_average")
+_ALWAYS_INNER = ("exclude_from_weight_decay", internals.AVERAGES)
 
 
 class Stackable(_settings.Checked, Wrapper):

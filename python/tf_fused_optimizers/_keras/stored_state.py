@@ -54,7 +54,7 @@ class StoredState:
         self.slots: list[dict[str, Entry]] = []
         self.packs: list[tf.Variable] = []
         self.built = False
-        self._iterations = iterations
+        self._counter = iterations
         self._first_values: dict[str, float] = {}
         self._started_with: dict[str, set[float]] = {}
         self._arrival: _Arrival | None = None
@@ -266,7 +266,7 @@ class StoredState:
         return [matching.Identity(p.path, fingerprint(i)) for i, p in enumerate(self.parameters)]
 
     def _updates(self) -> int:
-        return int(tf.convert_to_tensor(self._iterations()))
+        return int(tf.convert_to_tensor(self._counter()))
 
     # What the user is told.
 

@@ -6,6 +6,7 @@ from typing import Any
 import keras
 
 from .._engine.parameters import Parameter
+from . import internals
 from .base import BaseOptimizer
 from .rule_optimizer import RuleOptimizer
 
@@ -20,8 +21,8 @@ class Holder(BaseOptimizer):
     def _start_holding(self, kind: str) -> None:
         self._start_state(kind)
         # The count and the rate are those inside.
-        for variable in list(self._variables):
-            self._untrack_variable(variable)
+        for variable in internals.own_variables(self):
+            internals.drop_own_variable(self, variable)
         for name, optimizer in self._held().items():
             self._track_trackable(optimizer, name, overwrite=True)
 
@@ -30,7 +31,8 @@ class Holder(BaseOptimizer):
         return list({id(inner): inner for chain in chains(self) for inner in chain[1:]}.values())
 
     def _all_variables(self) -> list[Any]:
-        return [*self._variables, *(v for inner in self._held().values() for v in inner.variables)]
+        inside = (v for inner in self._held().values() for v in inner.variables)
+        return [*internals.own_variables(self), *inside]
 
 
 def chains(optimizer: Any) -> list[list[Any]]:

@@ -4,7 +4,7 @@ from typing import Any
 
 from ... import _arguments
 from ..._rules import adabound
-from .. import rates
+from .. import internals, rates
 from ..base import register
 from ..rule_optimizer import RuleOptimizer
 
@@ -75,5 +75,5 @@ class AdaBound(RuleOptimizer):
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name == "base_learning_rate" and value is None:
-            value = adabound.default_base_rate(self._learning_rate)
+            value = adabound.default_base_rate(internals.given_rate(self))
         super().__setattr__(name, value)

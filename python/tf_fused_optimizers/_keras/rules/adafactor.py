@@ -6,6 +6,7 @@ import tensorflow as tf
 
 from ..._engine import graph
 from ..._rules import adafactor
+from .. import internals
 from ..base import register
 from ..rule_optimizer import RuleOptimizer
 
@@ -80,7 +81,7 @@ class Adafactor(RuleOptimizer):
     @property
     def relative_step(self) -> bool:
         """Whether the rate is Adafactor's own schedule."""
-        return self._learning_rate is _own_schedule
+        return internals.given_rate(self) is _own_schedule
 
     def _reported_rate(self) -> Any:
         if not self.relative_step:
