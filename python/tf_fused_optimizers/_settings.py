@@ -1,13 +1,15 @@
 """Settings that are checked and take effect in one place, given as arguments or assigned."""
 
 import warnings
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, ClassVar
 
 import tensorflow as tf
 
 from . import _arguments
+from ._engine import traits
 from ._engine.parameters import Parameter
+from ._engine.routing import Router
 from ._engine.rule import Rule
 from ._engine.slots import SlotSpec
 
@@ -60,6 +62,37 @@ class Checked:
                 "make a new `tf.function`. A traced step follows a setting that is a variable.",
                 stacklevel=3,
             )
+
+
+class OfRule(Checked):
+    """A mixin for a rule's class. It keeps the traits of the variables true to the settings."""
+
+    _rule: ClassVar[Rule]
+    _router: Router
+
+    def _known_parameters(self) -> list[Parameter]:
+        """Those that the optimizer has been built for so far."""
+        raise NotImplementedError
+
+    def _mark_exclusions(self, parameters: Sequence[Parameter]) -> None:
+        raise NotImplementedError
+
+    def _mark_lazy(self, parameters: Iterable[Parameter]) -> None:
+        raise NotImplementedError
+
+    def _take_effect(self, name: str) -> None:
+        if name == "fused":
+            self._router.fused = getattr(self, name)
+        parameters = self._known_parameters()
+        if not parameters:
+            return
+        if name in ("exclude_from_weight_decay", self._rule.exemption):
+            self._mark_exclusions(parameters)
+        elif name == "learning_rate_multipliers":
+            traits.mark_rates(parameters, getattr(self, name))
+        elif name == "stochastic_rounding":
+            traits.mark_rounding(parameters, getattr(self, name))
+        self._mark_lazy(parameters)
 
 
 def _same(old: Any, new: Any) -> bool:

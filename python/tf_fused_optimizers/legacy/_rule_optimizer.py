@@ -34,7 +34,7 @@ _COMMON: dict[str, _arguments.Check] = {
 }
 
 
-class RuleOptimizer(LegacyOptimizer):
+class RuleOptimizer(_settings.OfRule, LegacyOptimizer):
     """A subclass gives its `_rule`, and passes that rule's arguments. They become attributes."""
 
     _rule: ClassVar[Rule]
@@ -104,17 +104,9 @@ class RuleOptimizer(LegacyOptimizer):
         for parameter in self._parameters.values():
             _settings.refuse_other_slots(self._rule, settings, name, parameter)
 
-    def _take_effect(self, name: str) -> None:
-        if name == "fused":
-            self._router.fused = self.fused
-        elif name in ("exclude_from_weight_decay", self._rule.exemption) and self._parameters:
-            self._mark_exclusions(list(self._parameters.values()))
-        elif name == "learning_rate_multipliers":
-            traits.mark_rates(list(self._parameters.values()), self.learning_rate_multipliers)
-        elif name == "stochastic_rounding":
-            traits.mark_rounding(self._parameters.values(), self.stochastic_rounding)
-        if name in _COMMON:
-            self._mark_lazy(self._parameters.values())
+    def _known_parameters(self) -> list[Parameter]:
+        # Keras's constructor assigns the clipping before ours has run.
+        return list(vars(self).get("_parameters", {}).values())
 
     def _set_hyper(self, name: str, value: Any) -> None:
         value, old = self._checked_hyper(name, value), self._hyper.get(name)
