@@ -43,7 +43,7 @@ filegroup(
     srcs = [name + SUFFIX for name in [
         "_cpu",
         "_native",
-    ] + list(OP_LIBRARIES)] + select({
+    ] + list(OP_LIBRARIES) if name not in INSTALLED["left_out"]] + select({
         ":cuda_enabled": [":cuda_module"],
         "//conditions:default": [],
     }),

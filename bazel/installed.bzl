@@ -18,11 +18,12 @@ def _installed(context):
     python = context.getenv("PYTHON") or "python3"
     found = context.execute([python, context.path(Label("//bazel:find_tensorflow.py"))])
     if found.return_code != 0:
-        fail("%s needs TensorFlow and pybind11. Name another in PYTHON.\n%s" % (python, found.stderr))
+        fail("%s needs a suitable TensorFlow and pybind11. Name another in PYTHON.\n%s" % (python, found.stderr))
     facts = json.decode(found.stdout)
 
     # An upgrade in place must be noticed.
-    context.watch(facts["tensorflow"] + "/include/tensorflow/core/public/release_version.h")
+    for header in ("release_version.h", "version.h"):
+        context.watch(facts["tensorflow"] + "/include/tensorflow/core/public/" + header)
     context.symlink(facts["tensorflow"] + "/include", "tensorflow")
     context.symlink(facts["pybind11"], "pybind11")
     context.symlink(facts["python"], "python")

@@ -44,6 +44,7 @@ class Nvcc:
         release = re.findall(r"release (\d+)\.(\d+)", self.run("--version"))
         if not release or tuple(map(int, release[0])) < LEAST_VERSION:
             raise ToolchainError(f"{path} is not from CUDA 12.1 or later. Name another in NVCC.")
+        self.version = ".".join(release[0])
         known = [int(name) for name in re.findall(r"sm_(\d+)", self.run("--list-gpu-code"))]
         self._known = sorted({n for n in known if n >= NATIVE.CUDA_ARCHITECTURES[0]})
         self.architectures = self._architectures()

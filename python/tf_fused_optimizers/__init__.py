@@ -3,7 +3,7 @@
 import importlib
 from types import ModuleType
 
-from . import raw_ops
+from . import _versions, raw_ops
 from ._bags.lookup import embedding_bag
 from ._keras import addons as _addons
 from ._keras import former_names as _former_names
@@ -27,7 +27,7 @@ RAdam = RectifiedAdam
 _addons.register(LAMB, RectifiedAdam, Lookahead, _LazyAdam)
 _former_names.restore()
 
-__version__ = "0.1.0"
+__version__ = _versions.PACKAGE
 __all__ = [
     "LAMB",
     "SGD",

@@ -8,12 +8,16 @@ from types import ModuleType
 
 import tensorflow as tf
 
+from . import _versions
+
 _REMEDY = (
     "Rebuild it from its source folder, in this environment: "
     "`pip install --no-deps --force-reinstall .`"
 )
-
-
+_NOT_COMPILED = (
+    "the package was installed without its libraries, as TFO_PORTABLE=1 does. Install it without "
+    "that setting to compile them."
+)
 _LOAD_ERRORS = (ImportError, OSError, tf.errors.OpError)
 
 
@@ -24,6 +28,12 @@ class Library:
         self.problem: str | None = None
         self.xla_problem: str | None = None
         self.cuda: ModuleType | None = None
+        # These two are by design, where another problem is a fault.
+        self.is_portable_only = not any(map(_is_installed, ("_cpu", "_native", "_ops")))
+        self.is_xla_too_old = _versions.minor(tf.__version__) < _versions.OLDEST_WITH_XLA
+        if self.is_portable_only:
+            self.problem = self.xla_problem = _NOT_COMPILED
+            return
         try:
             self._load_ops()
         except _LOAD_ERRORS as error:
@@ -33,6 +43,13 @@ class Library:
         requested = os.environ.get("TFO_INSTRUCTION_SET")
         self.use_instruction_set(requested or self.native.instruction_sets()[-1])
         self._load_cuda()
+        if self.is_xla_too_old:
+            self.xla_problem = (
+                f"XLA can call the fused ops only from TensorFlow "
+                f"{_versions.text(_versions.OLDEST_WITH_XLA)} on, and this is {tf.__version__}. "
+                "They run in a step with `jit_compile=False`."
+            )
+            return
         try:
             self._load_lowerings()
         except _LOAD_ERRORS as error:
@@ -44,7 +61,7 @@ class Library:
         self.native: ModuleType = importlib.import_module(f"{__package__}._native")
         # A library for another TensorFlow can crash the process as it loads.
         built_for = self.native.tensorflow_version
-        if built_for.split(".")[:2] != tf.__version__.split(".")[:2]:
+        if _versions.minor(built_for) != _versions.minor(tf.__version__):
             raise ImportError(
                 f"it was built for TensorFlow {built_for}, and this is TensorFlow {tf.__version__}"
             )
@@ -103,6 +120,10 @@ class Library:
             raise ValueError(f"TFO_XLA_ROUTE must be 'auto' or 'plain', but is {name!r}.")
         self._xla.TfoForcePlainHlo(name == "plain")
         self.xla_route = name
+
+
+def _is_installed(name: str) -> bool:
+    return importlib.util.find_spec(f"{__package__}.{name}") is not None
 
 
 def _path(name: str) -> str:

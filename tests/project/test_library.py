@@ -1,5 +1,8 @@
 """Loading the library, doing without it, and the choice of a path."""
 
+import subprocess
+from types import SimpleNamespace
+
 import pytest
 import tensorflow as tf
 import tf_fused_optimizers as tfo
@@ -8,7 +11,8 @@ from records import OPTIMIZERS
 from routes import INSTRUCTION_SETS
 from support import small_data, small_model, variables_of
 from tf_fused_optimizers import __main__ as self_check
-from tf_fused_optimizers._engine import target
+from tf_fused_optimizers import _library
+from tf_fused_optimizers._engine import routing, target
 from tf_fused_optimizers._library import Library, library
 
 
@@ -41,6 +45,64 @@ def test_the_self_check_fails_without_the_library(monkeypatch, capsys):
     monkeypatch.setattr(library, "problem", "it is gone.")
     assert self_check.main() == 1
     assert "it is gone" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize(
+    "built_with, driver, status, report",
+    [
+        ("13.0", None, 0, "none found, and the GPU kernels need one for CUDA 13.0 or later"),
+        ("12.8", 12020, 0, "it supports CUDA 12.2, which suits"),
+        ("12.8", 13010, 0, "it supports CUDA 13.1, which suits"),
+        ("13.0", 12040, 1, "FAILED: it supports CUDA 12.4, and the GPU kernels need one for CUDA"),
+        ("12.8", 12000, 1, "FAILED: it supports CUDA 12.0, and the GPU kernels need one for CUDA"),
+    ],
+)
+def test_the_self_check_says_whether_the_driver_suits(
+    monkeypatch, capsys, tmp_path, built_with, driver, status, report
+):
+    path = tmp_path / "driver.so"
+    if driver:
+        source = f"int cuDriverGetVersion(int* version) {{ *version = {driver}; return 0; }}"
+        subprocess.run(["cc", "-shared", "-xc", "-", "-o", path], input=source.encode(), check=True)
+    monkeypatch.setattr(self_check, "_DRIVER", str(path))
+    monkeypatch.setattr(self_check, "_check_rules", lambda device: {})
+    monkeypatch.setattr(library, "cuda", SimpleNamespace(build=f"CUDA {built_with} for sm_75"))
+    assert self_check.main() == status
+    output = capsys.readouterr().out
+    assert f"GPU kernels: CUDA {built_with}" in output and f"Driver: {report}" in output
+
+
+def reload_library(monkeypatch):
+    """For the choice of a path and the self-check, which then checks one rule."""
+    loaded = Library()
+    monkeypatch.setattr(routing, "library", loaded)
+    monkeypatch.setattr(self_check, "library", loaded)
+    monkeypatch.setattr(self_check, "_OPTIMIZERS", {"Ranger": tfo.SGD})
+
+
+def test_a_portable_install_warns_with_its_cause_and_passes_the_self_check(monkeypatch, capsys):
+    monkeypatch.setattr(_library, "_is_installed", lambda name: False)
+    reload_library(monkeypatch)
+    variables = variables_of([[1.0]])
+    with pytest.warns(UserWarning, match="portable path.*TFO_PORTABLE=1"):
+        tfo.SGD(0.25).apply([[1.0]], variables)
+    assert variables[0].numpy() == 0.75
+    assert self_check.main() == 0
+    assert capsys.readouterr().out.count(": ok") == 2
+
+
+def test_with_an_old_xla_only_compiled_steps_take_the_portable_path(monkeypatch):
+    monkeypatch.setattr(tf, "__version__", "2.17.0")
+    monkeypatch.setattr(library.native, "tensorflow_version", "2.17.0+nv24.12")
+    monkeypatch.setattr(Library, "_load_lowerings", lambda self: pytest.fail("It was loaded."))
+    monkeypatch.setattr(Library, "_load_cuda", lambda self: None)
+    reload_library(monkeypatch)
+    tfo.LAMB(fused=True).apply([[1.0]], variables_of([[1.0]]))
+    with pytest.warns(UserWarning, match="portable path.*2.17.0.*jit_compile=False") as caught:
+        ops = trace_for_xla(tfo.Ranger(clipnorm=1.0))
+    assert sum(w.category is UserWarning for w in caught) == 1
+    assert not [op for op in ops if hasattr(library.ops, op)]
+    assert self_check.main() == 0
 
 
 def test_without_the_library_files_load_and_the_portable_path_trains(tmp_path):

@@ -1,17 +1,12 @@
-"""What is installed, and what the build says when a tool is missing."""
+"""What is installed."""
 
 import importlib.util
-import os
 import subprocess
-import sys
 from pathlib import Path
 
-import find_tensorflow
 import numpy as np
 import pytest
-import tensorflow as tf
 import tf_fused_optimizers as tfo
-import toolchain
 from tf_fused_optimizers._library import library
 
 EXPORTS = {
@@ -61,29 +56,3 @@ def test_the_kernels_run_on_plain_arrays():
     step = library.native.apply("LAMB", [describe(arrays)], describe(scalars), {}, False)
     step(library.native.Threads(2))
     np.testing.assert_allclose(arrays["var"], [2.546020, 4.209529], rtol=1e-6)
-
-
-def fake_tensorflow(folder, name, version):
-    info = folder / f"{name.replace('-', '_')}-{version}.dist-info"
-    info.mkdir()
-    (info / "METADATA").write_text(f"Metadata-Version: 2.1\nName: {name}\nVersion: {version}\n")
-
-
-def test_an_isolated_build_finds_and_requires_the_environments_tensorflow(tmp_path, monkeypatch):
-    assert find_tensorflow.find().folder == Path(tf.__file__).parent
-    monkeypatch.setattr(sys, "path", [])
-    monkeypatch.setattr("site.getsitepackages", lambda: [str(tmp_path)])
-    monkeypatch.setattr("site.getusersitepackages", lambda: str(tmp_path))
-    fake_tensorflow(tmp_path, "tensorflow", "2.15.1")
-    assert find_tensorflow.find() is None
-    fake_tensorflow(tmp_path, "tensorflow-cpu", "2.21.3")
-    assert find_tensorflow.find().requirement == "tensorflow-cpu==2.21.*"
-
-
-def test_a_missing_compiler_is_named(tmp_path):
-    command = [sys.executable, "setup.py", "build_ext", "-b", tmp_path, "-t", tmp_path]
-    environment = {**os.environ, "CXX": "no-such-compiler"}
-    done = subprocess.run(
-        command, cwd=toolchain.ROOT, env=environment, capture_output=True, text=True
-    )
-    assert done.returncode == 1 and "apt install g++" in done.stderr

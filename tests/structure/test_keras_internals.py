@@ -1,4 +1,4 @@
-"""Keras's private names stand in one module, which also knows the versions that have them."""
+"""Keras's private names stand in one module, and a Keras that may lack them is refused."""
 
 import ast
 from pathlib import Path
@@ -32,5 +32,5 @@ def test_no_other_module_uses_a_private_name_of_keras():
 @pytest.mark.parametrize("version", ["2.15.0", "3.5.0", "3.11.3", "4.0.0.dev1"])
 def test_a_keras_outside_the_range_is_refused(monkeypatch, version):
     monkeypatch.setattr(keras, "__version__", version)
-    with pytest.raises(ImportError, match=f"Keras {version}.*pip install 'keras>=3.12,<4'"):
+    with pytest.raises(ImportError, match=f"Keras {version}.*pip install 'keras>=3.12,<4.0'"):
         internals.refuse_other_versions()

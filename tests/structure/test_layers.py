@@ -8,12 +8,13 @@ import pytest
 from toolchain import ROOT
 
 PACKAGE = ROOT / "python" / "tf_fused_optimizers"
-BASICS = {"_arguments", "_library"}
+BASICS = {"_arguments", "_library", "_versions"}
 FOR_ADAPTERS = {*BASICS, "_engine", "_rules", "_settings", "_hooks", "_rate_logging"}
 # What each part of the package may import besides itself, of the package and of Keras.
 IMPORTS = {
     "_arguments": set(),
-    "_library": set(),
+    "_versions": set(),
+    "_library": {"_versions"},
     "_hooks": set(),
     "raw_ops": {"_library"},
     "_engine": BASICS,

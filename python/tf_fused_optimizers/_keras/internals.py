@@ -1,4 +1,4 @@
-"""All that we know of Keras 3 beyond its public interface, and the versions for which it holds.
+"""All that we know of Keras 3 beyond its public interface.
 
 A private name of Keras's stands here and in no other module.
 """
@@ -12,8 +12,7 @@ from typing import Any
 import keras
 import tensorflow as tf
 
-# setup.py declares the same range.
-OLDEST, TOO_NEW = (3, 12), (4,)
+from .. import _versions
 
 # The parts of Keras's step that a subclass can replace.
 STEP_HOOKS = (
@@ -34,16 +33,11 @@ AVERAGES = "_model_variables_moving_average"
 COUNTERS = ("_iterations", "iter")
 
 
-def requirement() -> str:
-    oldest, too_new = (".".join(map(str, version)) for version in (OLDEST, TOO_NEW))
-    return f"keras>={oldest},<{too_new}"
-
-
 def refuse_other_versions() -> None:
-    if not OLDEST <= tuple(map(int, keras.__version__.split(".")[:2])) < TOO_NEW:
+    if not _versions.OLDEST_KERAS <= _versions.minor(keras.__version__) < _versions.TOO_NEW_KERAS:
         raise ImportError(
             f"tf_fused_optimizers does not work with Keras {keras.__version__}. "
-            f"Run `pip install '{requirement()}'`."
+            f"Run `pip install '{_versions.KERAS_REQUIREMENT}'`."
         )
 
 
