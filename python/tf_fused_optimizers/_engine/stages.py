@@ -43,7 +43,8 @@ def update(shares: Sequence[Share], scaling: Scaling, stop: graph.Flag = False) 
     calls, lookaheads, averages = [], [], []
     for share, own_scales, gate in zip(shares, scales, gates, strict=True):
         step = share.step
-        calls += updating.calls_for(share.groups, step.router, step.inputs(own_scales), gate)
+        for groups, inputs in step.passes(share.groups, own_scales):
+            calls += updating.calls_for(groups, step.router, inputs, gate)
         slow = step.wrapping.slow_weights
         if slow is not None:
             lookaheads.append(updating.Lookahead(slow, share.updated, gate))

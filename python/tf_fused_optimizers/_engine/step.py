@@ -21,6 +21,8 @@ from .routing import Router
 from .rule import Rule
 from .slow_weights import SlowWeights
 
+Pass = tuple[Sequence[Group], Inputs]
+
 
 @dataclasses.dataclass(frozen=True)
 class Wrapping:
@@ -83,6 +85,10 @@ class Step:
             self.clipping.clipvalue,
             scales,
         )
+
+    def passes(self, groups: Sequence[Group], scales: tf.Tensor | None) -> list[Pass]:
+        """What the update consists of, in order. Addons' kind of decay takes more than one."""
+        return [(groups, self.inputs(scales))]
 
     @functools.cached_property
     def rate(self) -> tf.Tensor:
