@@ -34,6 +34,8 @@ class FactoredUpdate {
  private:
   using T = Compute<Stored>;
   using Moments = FactoredMoments<Rule, T>;
+  using Self = FactoredUpdate;
+  using Stage = void (Self::*)(Chunk&);
 
   int64_t Covered(int i) const {
     return all_rows_ ? call_.variables[i].size : rows_[i].elements();
@@ -60,39 +62,46 @@ class FactoredUpdate {
   }
 
   void RunWave(ThreadPool& pool, Wave wave) {
-    const auto run = [&](Chunks& chunks, Order order, auto stage) {
+    const auto run = [&](Chunks& chunks, Order order, Stage stage) {
       chunks.Run(pool, wave, order,
                  [&](Chunk& chunk) { (this->*stage)(chunk); });
     };
-    const auto run_tiles = [&](Order order, auto in_tiles, auto in_batches) {
+    // Takes a stage for each Layout.
+    const auto run_tiles = [&](Order order, std::array<Stage, 3> stages) {
       tiles_.Run(pool, wave, order, [&](Chunk& chunk) {
-        const bool batched = moments_[chunk.variable].tiling.batched;
-        (this->*(batched ? in_batches : in_tiles))(chunk);
+        const Layout layout = moments_[chunk.variable].tiling.layout;
+        if (const Stage stage = stages[static_cast<int>(layout)]) {
+          (this->*stage)(chunk);
+        }
       });
     };
-    run(weights_, Order::kForward, &FactoredUpdate::MeasureWeights);
+    run(weights_, Order::kForward, &Self::MeasureWeights);
+    // First, as it brings the listed rows' averages into cache too.
+    run(unlisted_averages_, Order::kForward, &Self::AdvanceUnlisted);
     WithGradientType([&](auto g) {
-      run_tiles(Order::kForward, &FactoredUpdate::AddSquares<decltype(g)>,
-                &FactoredUpdate::AddSquaresOfBatches);
+      using G = decltype(g);
+      run_tiles(Order::kForward,
+                {&Self::AddSquares<G>, &Self::AddShortSquares<G>,
+                 &Self::AddAndMeasureBatches<G>});
     });
-    run(bands_, Order::kForward, &FactoredUpdate::FinishBands);
-    run(blocks_, Order::kForward, &FactoredUpdate::FinishColumnBlocks);
-    run(unlisted_averages_, Order::kForward, &FactoredUpdate::AdvanceUnlisted);
+    run(bands_, Order::kForward, &Self::FinishBands);
+    run(blocks_, Order::kForward, &Self::FinishColumnBlocks);
     for (int i = wave.first; i < wave.last; ++i) {
       moments_[i].FinishMeans(unlisted_averages_.Total(i));
     }
     WithGradientType([&](auto g) {
-      run_tiles(Order::kBackward, &FactoredUpdate::MeasureUpdate<decltype(g)>,
-                &FactoredUpdate::MeasureBatches);
+      using G = decltype(g);
+      run_tiles(Order::kBackward,
+                {&Self::MeasureUpdate<G>, &Self::MeasureShort<G>, nullptr});
     });
     for (int i = wave.first; i < wave.last; ++i) {
       const Totals<double> totals{weights_.Total(i), tiles_.Total(i),
                                   static_cast<double>(Covered(i))};
       scales_[i] = Rule::Scale(coefficients_.exact(i), options_, totals, false);
     }
-    run_tiles(Order::kForward, &FactoredUpdate::Apply,
-              &FactoredUpdate::ApplyBatches);
-    run(unlisted_weights_, Order::kBackward, &FactoredUpdate::MoveUnlisted);
+    run_tiles(Order::kForward,
+              {&Self::Apply, &Self::ApplyShort, &Self::ApplyBatches});
+    run(unlisted_weights_, Order::kBackward, &Self::MoveUnlisted);
   }
 
   // For the passes that only read the gradient. They do so little else that a
@@ -167,7 +176,8 @@ class FactoredUpdate {
     T column_factors[kTileWidth];
     for (int64_t index = chunk.begin; index < chunk.end; ++index) {
       moments.tiling.Locate(index, &tile);
-      moments.Factors(tile, row_factors, column_factors);
+      moments.RowFactors(tile, row_factors);
+      moments.ColumnFactors(tile, column_factors);
       body(tile, [&](const auto& element, int64_t line, int64_t column) {
         const auto g = element.Gradient();
         using V = std::decay_t<decltype(g)>;
@@ -179,12 +189,11 @@ class FactoredUpdate {
 
   template <class G>
   TFO_KERNEL void MeasureUpdate(Chunk& chunk) {
-    const Moments& moments = moments_[chunk.variable];
-    const int64_t stride = moments.tiling.width;
+    const int64_t stride = moments_[chunk.variable].tiling.width;
     auto streams = StreamsOf<G>(chunk);
     double total = 0;
     ForEachTile(chunk, [&](const Tile& tile, auto update) {
-      moments.ForEachBundle(tile, streams, [&](const Span& span, auto lines) {
+      ForEachBundle(tile, streams, [&](const Span& span, auto lines) {
         total += SumSquares<T>(tile.width, [&](auto lanes, int64_t i) {
           return ArrayOf(lines.kEach, [&](int k) {
             const auto element = streams.At(lanes, lines[k] * stride + i);
@@ -197,81 +206,136 @@ class FactoredUpdate {
   }
 
   TFO_KERNEL void Apply(Chunk& chunk) {
+    // Two lines at once keep the memory busier, which is the limit unless
+    // numbers are decoded and rounded.
+    constexpr bool kMixed = std::is_same_v<Stored, Mixed>;
+    constexpr int kLines = kMixed ? 1 : 2;
     const auto c = coefficients_.rounded(chunk.variable);
     const int64_t stride = moments_[chunk.variable].tiling.width;
     auto streams = StreamsOf(chunk);
     ForEachTile(chunk, [&](const Tile& tile, auto update) {
-      for (const Span span : tile) {
-        streams.PrefetchGradient(span.stretch);
+      ForEachSpan(tile, streams, [&](const Span span) {
         streams.PrefetchState(span.stretch);
-        streams.MoveTo(span.stretch);
-        const auto move = [&](auto lanes, int64_t line, int64_t i) {
-          const auto element = streams.At(lanes, line * stride + i);
-          Rule::Move(c.For(lanes), update(element, span.place + line, i),
-                     element);
-        };
-        // The inner loop takes the longer way.
-        if (stride <= kShortLine) {
-          ForEach<T>(stride, [&](auto lanes, int64_t i) {
-            for (int64_t k = 0; k < span.height; ++k) move(lanes, k, i);
+        InBundles<kLines>(span.height, [&](auto lines) {
+          ForEach<T, kMixed>(tile.width, [&](auto lanes, int64_t i) {
+            constexpr int kCount = decltype(lines)::kEach.size();
+#pragma GCC unroll 4
+            for (int k = 0; k < kCount; ++k) {
+              const auto element = streams.At(lanes, lines[k] * stride + i);
+              Rule::Move(c.For(lanes),
+                         update(element, span.place + lines[k], i), element);
+            }
           });
-          continue;
-        }
-        for (int64_t k = 0; k < span.height; ++k) {
-          ForEach<T, std::is_same_v<Stored, Mixed>>(
-              span.stretch.size,
-              [&](auto lanes, int64_t i) { move(lanes, k, i); });
-        }
-      }
+        });
+      });
     });
   }
 
-  // Calls body(batch, its size, streams at it) for a chunk of small matrices.
+  // Calls body(tile, its FlatFactors) for each tile of short lines.
   template <class Body>
-  void ForEachBatch(const Chunk& chunk, Body body) const {
-    const Variable& variable = call_.variables[chunk.variable];
-    const int64_t area = variable.height * variable.width;
-    auto streams = StreamsOf(chunk);
-    StretchCursor cursor(rows_[chunk.variable], false, chunk.begin * area,
-                         chunk.end * area, kBatchElements / area * area);
-    for (Stretch stretch; cursor.Next(&stretch);) {
-      streams.MoveTo(stretch);
-      body(SmallMatrices<Rule, T>(coefficients_.rounded(chunk.variable),
-                                  variable, stretch),
-           stretch.size, streams);
+  void ForEachShortTile(const Chunk& chunk, Body body) const {
+    const Moments& moments = moments_[chunk.variable];
+    const Tiling& tiling = moments.tiling;
+    Tile tile;
+    FlatFactors<Rule, T> factors;
+    alignas(Pack<T>) Padded<T, kMaxTileHeight> compact;
+    for (int64_t index = chunk.begin; index < chunk.end; ++index) {
+      tiling.Locate(index, &tile);
+      // No later tile of the matrix is taller.
+      if (index == chunk.begin || tile.band == 0) {
+        T* columns = tile.height == 1 ? factors.columns : compact;
+        moments.ColumnFactors(tile, columns);
+        Repeated(columns, 1, tile.height, tile.width, factors.columns);
+      }
+      T* rows = tile.width == 1 ? factors.rows : compact;
+      moments.RowFactors(tile, rows);
+      Repeated(rows, tile.height, tile.width, 1, factors.rows);
+      body(tile, factors);
     }
   }
 
-  TFO_KERNEL void AddSquaresOfBatches(Chunk& chunk) {
-    ForEachBatch(chunk, [](const auto& batch, int64_t, const auto& streams) {
-      batch.AddSquares(streams);
+  template <class G>
+  TFO_KERNEL void AddShortSquares(Chunk& chunk) {
+    Moments& moments = moments_[chunk.variable];
+    auto streams = StreamsOf<G>(chunk);
+    Tile tile;
+    alignas(Pack<T>) Flat<T> squares;
+    for (int64_t i = chunk.begin; i < chunk.end; ++i) {
+      moments.tiling.Locate(i, &tile);
+      ForEachSpan(tile, streams, [&](const Span& span) {
+        SquareGradients(streams, span.height * tile.width,
+                        squares + span.place * tile.width);
+      });
+      moments.AddShortSquares(tile, squares);
+    }
+  }
+
+  template <class G>
+  TFO_KERNEL void MeasureShort(Chunk& chunk) {
+    auto streams = StreamsOf<G>(chunk);
+    double total = 0;
+    ForEachShortTile(chunk, [&](const Tile& tile, const auto& factors) {
+      ForEachSpan(tile, streams, [&](const Span& span) {
+        total += factors.SumOfSquaredUpdates(streams, span.height * tile.width,
+                                             span.place * tile.width);
+      });
+    });
+    chunk.sums[0] = total;
+  }
+
+  TFO_KERNEL void ApplyShort(Chunk& chunk) {
+    const auto c = coefficients_.rounded(chunk.variable);
+    auto streams = StreamsOf(chunk);
+    ForEachShortTile(chunk, [&](const Tile& tile, const auto& factors) {
+      ForEachSpan(tile, streams, [&](const Span& span) {
+        streams.PrefetchState(span.stretch);
+        factors.Move(c, streams, span.height * tile.width,
+                     span.place * tile.width);
+      });
     });
   }
 
-  TFO_KERNEL void MeasureBatches(Chunk& chunk) {
+  // Calls body(batch, its stretch) with `streams` at each batch of a chunk.
+  template <class Streams, class Body>
+  void ForEachBatch(const Chunk& chunk, Streams& streams, Body body) const {
+    const Variable& variable = call_.variables[chunk.variable];
+    const int64_t area = variable.height * variable.width;
+    StretchCursor cursor(rows_[chunk.variable], false, chunk.begin * area,
+                         chunk.end * area, kBatchElements / area * area);
+    for (Stretch stretch; cursor.Next(&stretch);) {
+      streams.PrefetchGradient(stretch);
+      streams.MoveTo(stretch);
+      body(SmallMatrices<Rule, T>(coefficients_.rounded(chunk.variable),
+                                  variable, stretch),
+           stretch);
+    }
+  }
+
+  // A batch holds all that its averages depend on, so one pass does for two.
+  template <class G>
+  TFO_KERNEL void AddAndMeasureBatches(Chunk& chunk) {
+    auto streams = StreamsOf<G>(chunk);
+    alignas(Pack<T>) Flat<T> squares;
+    FlatFactors<Rule, T> factors;
     double total = 0;
-    ForEachBatch(chunk,
-                 [&](const auto& batch, int64_t size, const auto& streams) {
-                   batch.WithUpdates([&](auto update) {
-                     total += SumSquares<T>(size, [&](auto lanes, int64_t i) {
-                       return std::array{update(streams.At(lanes, i), i)};
-                     });
-                   });
-                 });
+    ForEachBatch(chunk, streams, [&](const auto& batch, Stretch stretch) {
+      SquareGradients(streams, stretch.size, squares);
+      batch.AddSquares(squares);
+      batch.Factors(factors);
+      total += factors.SumOfSquaredUpdates(streams, stretch.size, 0);
+    });
     chunk.sums[0] = total;
   }
 
   TFO_KERNEL void ApplyBatches(Chunk& chunk) {
     const auto c = coefficients_.rounded(chunk.variable);
-    ForEachBatch(chunk,
-                 [&](const auto& batch, int64_t size, const auto& streams) {
-                   batch.WithUpdates([&](auto update) {
-                     ForEach<T>(size, [&](auto lanes, int64_t i) {
-                       const auto element = streams.At(lanes, i);
-                       Rule::Move(c.For(lanes), update(element, i), element);
-                     });
-                   });
-                 });
+    auto streams = StreamsOf(chunk);
+    FlatFactors<Rule, T> factors;
+    ForEachBatch(chunk, streams, [&](const auto& batch, Stretch stretch) {
+      streams.PrefetchState(stretch);
+      batch.Factors(factors);
+      factors.Move(c, streams, stretch.size, 0);
+    });
   }
 
   // Momentum and weight decay move even the rows that have no gradient.

@@ -7,9 +7,28 @@
 #include <vector>
 
 #include "cc/cpu/element.h"
-#include "cc/cpu/tiling.h"
+#include "cc/cpu/flat_factors.h"
 
 namespace tfo::cpu::TFO_ISA {
+
+// Calls body(span) with `streams` at each span of a tile.
+template <class Streams, class Body>
+void ForEachSpan(const Tile& tile, Streams& streams, Body body) {
+  for (const Span& span : tile) {
+    streams.PrefetchGradient(span.stretch);
+    streams.MoveTo(span.stretch);
+    body(span);
+  }
+}
+
+// Likewise body(span, lines), for each Bundle of a span's lines. The processor
+// prefetches along one stream in each page, so these are not neighbours.
+template <class Streams, class Body>
+void ForEachBundle(const Tile& tile, Streams& streams, Body body) {
+  ForEachSpan(tile, streams, [&](const Span& span) {
+    InBundles(span.height, [&](auto lines) { body(span, lines); });
+  });
+}
 
 // A tile that spans its lines or columns updates their averages at once.
 // Otherwise it leaves partial sums, which the Finish functions add in order.
@@ -47,20 +66,6 @@ class FactoredMoments {
     return tiling.bands == 1 ? 0 : matrices_ * blocks_per_matrix();
   }
 
-  // Calls body(span, lines) for each Bundle of a span's lines, with `streams`
-  // at the span.
-  template <class Streams, class Body>
-  void ForEachBundle(const Tile& tile, Streams& streams, Body body) const {
-    // The processor prefetches along one stream in each page, so neighbours
-    // side by side hide from it unless they are short.
-    const bool spread = tiling.width > kShortLine;
-    for (const Span& span : tile) {
-      streams.PrefetchGradient(span.stretch);
-      streams.MoveTo(span.stretch);
-      InBundles(span.height, spread, [&](auto lines) { body(span, lines); });
-    }
-  }
-
   template <class Streams>
   void AddSquares(const Tile& tile, Streams& streams) {
     T row_sums[kMaxTileHeight];
@@ -68,7 +73,6 @@ class FactoredMoments {
     std::fill_n(column_sums, tile.width, T(0));
     const int64_t stride = tiling.width;
     ForEachBundle(tile, streams, [&](const Span& span, auto lines) {
-      __builtin_prefetch(line_averages_ + span.line + lines.first);
       const auto sums = SumEach<T>(tile.width, [&](auto lanes, int64_t i) {
         using V = decltype(lanes);
         const auto squares = ArrayOf(lines.kEach, [&](int k) {
@@ -82,17 +86,20 @@ class FactoredMoments {
         row_sums[span.place + lines[k]] = sums[k];
       }
     });
-    if (tiling.strips == 1) {
-      AdvanceLines(tile, row_sums);
-    } else {
-      std::copy_n(row_sums, tile.height, RowPartials(tile, tile.strip));
-    }
-    if (tiling.bands == 1) {
-      AdvanceColumns(tile.matrix, tile.first_column, tile.width, column_sums);
-    } else {
-      std::copy_n(column_sums, tile.width,
-                  ColumnPartials(tile.matrix, tile.band) + tile.first_column);
-    }
+    TakeSums(tile, row_sums, column_sums);
+  }
+
+  TFO_KERNEL void AddShortSquares(const Tile& tile, Flat<T>& squares) {
+    constexpr int kLanes = Pack<T>::kLanes;
+    static_assert(kMostLanes % kLanes == 0);
+    const int64_t size = tile.height * tile.width;
+    // After so many elements, each lane is back in the same column.
+    const int64_t period = kLanes * tile.width, periods = CeilDiv(size, period);
+    std::fill(squares + size, squares + periods * period, T(0));
+    alignas(Pack<T>) Flat<T> row_sums, folded, column_sums;
+    TakeSums(tile, Sums(squares, tile.height, tile.width, 1, row_sums),
+             Sums(Sums(squares, 1, periods, period, folded), 1, kLanes,
+                  tile.width, column_sums));
   }
 
   void FinishBand(int64_t band) {
@@ -134,28 +141,27 @@ class FactoredMoments {
     }
   }
 
-  void Factors(const Tile& tile, T* row_factors, T* column_factors) const {
-    for (const Span& span : tile) {
-      ForEach<T>(span.height, [&](auto lanes, int64_t i) {
-        Store(Load<decltype(lanes)>(line_averages_ + span.line + i),
-              row_factors + span.place + i);
-      });
-    }
+  // Without `__restrict`, the root of the mean would be taken in every turn.
+  TFO_KERNEL void RowFactors(const Tile& tile, T* __restrict factors) const {
+    const T* averages = GatherAverages(tile, factors);
     const T mean =
         row_means_.empty()
-            ? std::accumulate(row_factors, row_factors + tile.height, 0.0) /
+            ? std::accumulate(averages, averages + tile.height, 0.0) /
                   tile.height
             : row_means_[tile.matrix];
     ForEach<T>(tile.height, [&](auto lanes, int64_t i) {
       using V = decltype(lanes);
-      Store(Rule::RowFactor(c_.For(lanes), Load<V>(row_factors + i), V(mean)),
-            row_factors + i);
+      Store(Rule::RowFactor(c_.For(lanes), Load<V>(averages + i), V(mean)),
+            factors + i);
     });
-    const T* columns = Columns(tile.matrix) + tile.first_column;
+  }
+
+  TFO_KERNEL void ColumnFactors(const Tile& tile, T* factors) const {
+    const T* averages = Columns(tile.matrix) + tile.first_column;
     ForEach<T>(tile.width, [&](auto lanes, int64_t i) {
       using V = decltype(lanes);
-      Store(Rule::ColumnFactor(c_.For(lanes), Load<V>(columns + i)),
-            column_factors + i);
+      Store(Rule::ColumnFactor(c_.For(lanes), Load<V>(averages + i)),
+            factors + i);
     });
   }
 
@@ -186,12 +192,39 @@ class FactoredMoments {
     std::copy_n(totals, size, sums);
   }
 
+  TFO_KERNEL void TakeSums(const Tile& tile, const T* row_sums,
+                           const T* column_sums) {
+    if (tiling.strips == 1) {
+      AdvanceLines(tile, row_sums);
+    } else {
+      std::copy_n(row_sums, tile.height, RowPartials(tile, tile.strip));
+    }
+    if (tiling.bands == 1) {
+      AdvanceColumns(tile.matrix, tile.first_column, tile.width, column_sums);
+    } else {
+      std::copy_n(column_sums, tile.width,
+                  ColumnPartials(tile.matrix, tile.band) + tile.first_column);
+    }
+  }
+
+  // Those of a tile's lines, which are copied to `buffer` if they lie apart.
+  T* GatherAverages(const Tile& tile, T* buffer) const {
+    if (tile.num_spans == 1) return line_averages_ + tile.spans[0].line;
+    tile.ForEachLine([&](int64_t place, int64_t line) {
+      buffer[place] = line_averages_[line];
+    });
+    return buffer;
+  }
+
   void AdvanceLines(const Tile& tile, const T* sums) {
     const T share = 1.0 / tiling.width;
-    double total = 0;
-    for (const Span& span : tile) {
-      total += Advance(line_averages_ + span.line, sums + span.place, share,
-                       span.height);
+    T buffer[kMaxTileHeight];
+    T* const averages = GatherAverages(tile, buffer);
+    const double total = Advance(averages, sums, share, tile.height);
+    if (averages == buffer) {
+      tile.ForEachLine([&](int64_t place, int64_t line) {
+        line_averages_[line] = buffer[place];
+      });
     }
     if (!band_totals_.empty()) {
       band_totals_[tile.matrix * tiling.bands + tile.band] = total;

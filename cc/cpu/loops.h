@@ -44,14 +44,12 @@ struct Bundle {
   int64_t operator[](int k) const { return first + k * gap; }
 };
 
-// Calls body(bundle) for bundles that cover [0, size). With `spread`, a bundle
-// has an item from each quarter, and otherwise neighbours.
-template <class Body>
-void InBundles(int64_t size, bool spread, Body body) {
-  constexpr int kCount = 4;
+// Calls body(bundle) for bundles that cover [0, size). A bundle's items lie as
+// far apart as they can.
+template <int kCount = 4, class Body>
+void InBundles(int64_t size, Body body) {
   const int64_t bundles = size / kCount;
-  const int64_t step = spread ? 1 : kCount, gap = spread ? bundles : 1;
-  for (int64_t i = 0; i < bundles; ++i) body(Bundle<kCount>{i * step, gap});
+  for (int64_t i = 0; i < bundles; ++i) body(Bundle<kCount>{i, bundles});
   for (int64_t i = bundles * kCount; i < size; ++i) body(Bundle<1>{i, 0});
 }
 
@@ -145,8 +143,7 @@ double SumOfSquares(const Stored* values, int64_t size) {
     });
   };
   double sum = read(Bundle<1>{size / kPiece, 0}, size % kPiece);
-  InBundles(size / kPiece, true,
-            [&](auto pieces) { sum += read(pieces, kPiece); });
+  InBundles(size / kPiece, [&](auto pieces) { sum += read(pieces, kPiece); });
   return sum;
 }
 

@@ -16,11 +16,20 @@ inline constexpr int64_t kMaxTileHeight = 256;
 // Most lines are whole, as the processor prefetches best along one stream.
 inline constexpr int64_t kTileWidth = 4096;
 inline constexpr int64_t kTileElements = 65536;
+// Vectors run across lines of up to this width.
 inline constexpr int64_t kShortLine = 16;
-// A stack of matrices of up to this area is taken in batches.
+// Matrices of up to this area are batched even if their lines are long.
 inline constexpr int64_t kSmallMatrix = 64;
 // Not a multiple of 4 KB, at which a load would wait for an unrelated store.
 inline constexpr int64_t kBatchElements = 1152;
+// A full tile of short lines is a multiple of this high, to fill whole vectors.
+inline constexpr int64_t kMostLanes = 16;
+
+enum class Layout {
+  kLongLines,   // Vectors run along each line of a tile.
+  kShortLines,  // They run through a tile, which is no larger than a batch.
+  kBatches,     // They run through a batch of a stack's small matrices.
+};
 
 // Lines of a tile that follow each other in the variable and in its gradient.
 struct Span {
@@ -42,6 +51,16 @@ struct Tile {
 
   const Span* begin() const { return spans; }
   const Span* end() const { return spans + num_spans; }
+
+  // Calls body(number in the tile, number in the variable).
+  template <class Body>
+  void ForEachLine(Body body) const {
+    for (const Span& span : *this) {
+      for (int64_t k = 0; k < span.height; ++k) {
+        body(span.place + k, span.line + k);
+      }
+    }
+  }
 };
 
 // Tiles cover only the lines that have a gradient.
@@ -54,10 +73,20 @@ struct Tiling {
     const int64_t lines = rows.count * lines_per_row;
     matrices = one_matrix ? 1 : lines / full_height;
     height = one_matrix ? lines : full_height;
-    batched = !one_matrix && height * width <= kSmallMatrix;
-    // Narrow tiles are taller, to make up for what each tile costs.
-    band_height =
-        std::clamp(kTileElements / width, kMinTileHeight, kMaxTileHeight);
+    const bool short_lines = width <= kShortLine;
+    const int64_t small = short_lines ? kBatchElements : kSmallMatrix;
+    if (!one_matrix && height * width <= small) {
+      layout = Layout::kBatches;
+      band_height = height;
+    } else if (short_lines) {
+      layout = Layout::kShortLines;
+      band_height = std::min(kBatchElements / width / kMostLanes * kMostLanes,
+                             kMaxTileHeight);
+    } else {
+      // Narrow tiles are taller, to make up for what each tile costs.
+      band_height =
+          std::clamp(kTileElements / width, kMinTileHeight, kMaxTileHeight);
+    }
     bands = CeilDiv(height, band_height);
     strips = CeilDiv(width, kTileWidth);
   }
@@ -103,7 +132,8 @@ struct Tiling {
 
   const Rows rows;
   const int64_t full_height, width;
-  bool one_matrix = false, batched = false;
+  bool one_matrix = false;
+  Layout layout = Layout::kLongLines;
   int64_t lines_per_row = 0, band_height = 1;
   int64_t matrices = 0, height = 0, bands = 0, strips = 0;
 };

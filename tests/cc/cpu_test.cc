@@ -5,6 +5,7 @@
 #include <cstdio>
 #include <deque>
 #include <map>
+#include <numeric>
 #include <random>
 #include <string>
 
@@ -138,8 +139,17 @@ std::vector<Floats> Train(int rule_index, State state, Mode mode,
   return weights;
 }
 
-// Around the edges of vectors, tiles and chunks. Every row is listed, some
-// twice.
+// Every row is listed, some twice.
+Table ListedTable(Shape shape, std::minstd_rand& random) {
+  Table table{shape, Random(shape.size(), random), {}, {}};
+  for (int64_t i = 0; i < shape.table_rows() * 5 / 4; ++i)
+    table.indices.push_back(i % shape.table_rows());
+  std::shuffle(table.indices.begin(), table.indices.end(), random);
+  table.gradient = Random(table.indices.size() * shape.row_size(), random);
+  return table;
+}
+
+// Around the edges of vectors, tiles and chunks.
 std::vector<Table> ListedTables() {
   std::minstd_rand random;
   std::vector<Table> tables;
@@ -155,12 +165,7 @@ std::vector<Table> ListedTables() {
                             {70, 1, 9},
                             {40, 8, 8},
                             {0, 2, 16385}}) {
-    Table table{shape, Random(shape.size(), random), {}, {}};
-    for (int64_t i = 0; i < shape.table_rows() * 5 / 4; ++i)
-      table.indices.push_back(i % shape.table_rows());
-    std::shuffle(table.indices.begin(), table.indices.end(), random);
-    table.gradient = Random(table.indices.size() * shape.row_size(), random);
-    tables.push_back(table);
+    tables.push_back(ListedTable(shape, random));
   }
   return tables;
 }
@@ -260,6 +265,74 @@ void TestWorkedExample() {
          "LAMB's two steps");
 }
 
+// Train's two steps of factored Adafactor, number by number.
+Floats FactoredSteps(const Table& table) {
+  const auto [stack, height, width] = table.shape;
+  const int64_t size = table.shape.size();
+  std::vector<double> w(table.weights.begin(), table.weights.end()), m(size),
+      update(size), rows(size / width), columns(size / height);
+  const auto column = [area = height * width, width = width](int64_t i) {
+    return i / area * width + i % width;
+  };
+  const auto rms = [](const std::vector<double>& x) {
+    return std::sqrt(std::inner_product(x.begin(), x.end(), x.begin(), 0.0) /
+                     x.size());
+  };
+  for (const double gain : {1.0, std::sqrt(0.5)}) {
+    for (double& x : rows) x *= 1 - gain;
+    for (double& x : columns) x *= 1 - gain;
+    for (int64_t i = 0; i < size; ++i) {
+      const double square = table.gradient[i] * table.gradient[i];
+      rows[i / width] += gain * (square + 1e-30) / width;
+      columns[column(i)] += gain * (square + 1e-30) / height;
+    }
+    std::vector<double> means(std::max<int64_t>(stack, 1));
+    for (size_t i = 0; i < rows.size(); ++i)
+      means[i / height] += rows[i] / height;
+    for (int64_t i = 0; i < size; ++i) {
+      update[i] =
+          table.gradient[i] / std::sqrt(rows[i / width] * columns[column(i)] /
+                                        means[i / width / height]);
+    }
+    const double scale =
+        0.125 * std::max(rms(w), 0.5) / std::max(rms(update) / 0.5, 1.0);
+    for (int64_t i = 0; i < size; ++i) {
+      m[i] = 0.5 * m[i] + 0.5 * scale * update[i];
+      w[i] -= m[i];
+    }
+  }
+  return {w.begin(), w.end()};
+}
+
+// Each width to past the widest vector: in several tiles, in a stack of tiles
+// and in batches. So many variables give threads waves of their own.
+void TestShortLines(int rule) {
+  std::minstd_rand random;
+  std::vector<Table> listed;
+  for (int64_t width = 1; width <= 18; ++width) {
+    for (const Shape shape : {Shape{0, 1, width},
+                              {0, 513 + width, width},
+                              {2, 1152 / width + 1, width},
+                              {3, 1152 / width, width},
+                              {37, 2, width},
+                              {37, width, 3},
+                              {37, 1, 3 * width}}) {
+      listed.push_back(ListedTable(shape, random));
+    }
+  }
+  const std::vector<Table> tables = Densified(listed);
+  const auto dense = Train(rule, State::kFactored, Mode::kDense, tables, 3);
+  Expect(dense == Train(rule, State::kFactored, Mode::kDense, tables, 1) &&
+             dense == Train(rule, State::kFactored, Mode::kDense, tables, 8),
+         "threads change no bit");
+  const auto lazy = Train(rule, State::kFactored, Mode::kLazy, listed, 2);
+  for (size_t i = 0; i < tables.size(); ++i) {
+    const Floats wanted = FactoredSteps(tables[i]);
+    Expect(Close(dense[i], wanted) && Close(lazy[i], wanted),
+           "short lines follow the formula");
+  }
+}
+
 template <class Stored>
 void TestNormsAndLookahead(Dtype dtype, Stored one, Stored two) {
   constexpr int64_t kRows = 30001, kWidth = 7;
@@ -337,6 +410,8 @@ int main() {
           test(rule, State::kFactored);
       }
       TestRule(rule, State::kBfloat16);
+      if (AllRules::kSpecs[rule].name == std::string(Adafactor::kName))
+        TestShortLines(rule);
     }
   }
   return failures > 0;
