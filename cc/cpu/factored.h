@@ -7,6 +7,7 @@
 
 #include "cc/cpu/factored_moments.h"
 #include "cc/cpu/small_matrices.h"
+#include "cc/cpu/waves.h"
 
 namespace tfo::cpu::TFO_ISA {
 
@@ -25,10 +26,9 @@ class FactoredUpdate {
   }
 
   void Run(ThreadPool& pool) {
-    for (Wave wave{0, 0}; wave.last < tiles_.All().last;) {
-      wave = tiles_.WaveFrom(wave.last, pool);
-      RunWave(pool, wave);
-    }
+    Waves(sizes_, pool).Run([&](ThreadPool& threads, Wave wave) {
+      RunWave(threads, wave);
+    });
   }
 
  private:
@@ -59,6 +59,9 @@ class FactoredUpdate {
     const bool drifts = variable.slots[Rule::kM] != nullptr ||
                         call_.scalars.weight_decay[i] != 0;
     unlisted_weights_.Add(has_unlisted && drifts ? variable.size : 0);
+    // An unlisted element takes one pass in order, which mostly only reads.
+    const int64_t listed = rows_[i].elements();
+    sizes_.push_back(listed + (Covered(i) - listed) / (drifts ? 2 : 16));
   }
 
   void RunWave(ThreadPool& pool, Wave wave) {
@@ -359,6 +362,7 @@ class FactoredUpdate {
   const typename Rule::Options options_;
   const Coefficients<Rule, T> coefficients_;
   std::vector<Moments> moments_;
+  std::vector<int64_t> sizes_;  // The work, in listed elements.
   std::vector<double> scales_;
   Chunks weights_, tiles_, bands_, blocks_;
   Chunks unlisted_averages_, unlisted_weights_;
