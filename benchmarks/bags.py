@@ -1,49 +1,18 @@
 """Times a pooled lookup, its backward pass and row-wise Adagrad, beside FBGEMM and Keras."""
 
-import argparse
 import itertools
-import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
-import measuring  # isort: skip  (it quiets TensorFlow's import)
 import contenders
 import keras
+import measuring
 import numpy as np
-import sparse
 import tensorflow as tf
 import tf_fused_optimizers as tfo
+import workloads
 
-BATCHES, RATE = 16, 0.01
-
-
-class Workload(NamedTuple):
-    tables: int
-    rows: int
-    width: int
-    length: int
-    zipf: bool
-    bags: int = 4096
-
-    def __str__(self) -> str:
-        ids = f"{self.length} {'Zipf' if self.zipf else 'uniform'}"
-        return f"{self.tables} x {self.rows:,} x {self.width}, {ids}"
-
-    @property
-    def shapes(self) -> contenders.Shapes:
-        return [(self.rows, self.width)] * self.tables
-
-    def ids(self) -> np.ndarray:
-        """[batches, tables, bags, length]"""
-        drawn = sparse.batches(self.shapes, self.zipf, self.bags * self.length, BATCHES)
-        return np.stack(drawn, 1).reshape(BATCHES, self.tables, self.bags, self.length)
-
-
-WORKLOADS = {
-    "uniform": Workload(8, 500_000, 64, 20, zipf=False),
-    "zipf": Workload(8, 500_000, 64, 20, zipf=True),
-    "single": Workload(26, 200_000, 32, 1, zipf=True),
-}
+RATE = 0.01
 
 
 def stock_lookup(table: tf.Variable, ids: tf.Tensor) -> tf.Tensor:
@@ -88,7 +57,7 @@ def update_step(optimizer: Any, tables: Sequence[tf.Variable], ids: np.ndarray) 
     return tensorflow_step(optimizer, tables, ids, gradient=tf.constant(array))
 
 
-def fbgemm_steps(workload: Workload, ids: np.ndarray) -> dict[str, measuring.Timed]:
+def fbgemm_steps(workload: workloads.Bags, ids: np.ndarray) -> dict[str, measuring.Timed]:
     import torch
     from fbgemm_gpu import split_table_batched_embeddings_ops_training as fbgemm
     from fbgemm_gpu.split_embedding_configs import EmbOptimType
@@ -114,7 +83,7 @@ def fbgemm_steps(workload: Workload, ids: np.ndarray) -> dict[str, measuring.Tim
     return {"FBGEMM": step, "FBGEMM's lookup": lookup}
 
 
-def keras_times(workload: Workload, ids: np.ndarray) -> dict[str, float]:
+def keras_times(workload: workloads.Bags, ids: np.ndarray) -> dict[str, float]:
     """One round each, as they are slow. Stock scatters need tables of their own."""
     makers = {"Keras 3": (keras.optimizers.Adagrad, stock_lookup)}
     if contenders.installed("tf_keras"):
@@ -123,66 +92,60 @@ def keras_times(workload: Workload, ids: np.ndarray) -> dict[str, float]:
         makers["Keras 2"] = (tf_keras.optimizers.legacy.Adagrad, keras_2_lookup)
     times = {}
     for name, (rule, lookup) in makers.items():
-        step = tensorflow_step(rule(RATE), sparse.tables_of(workload.shapes), ids, lookup)
+        step = tensorflow_step(rule(RATE), contenders.tables_of(workload.shapes), ids, lookup)
         times |= measuring.milliseconds({name: step}, 1)
         del step
     return times
 
 
-def measure(workload: Workload, rounds: int, peers: bool) -> dict[str, float]:
-    ids, tables = workload.ids(), sparse.tables_of(workload.shapes)
+def measure(workload: workloads.Bags, rounds: int) -> dict[str, float]:
+    ids, tables = workload.ids(), contenders.tables_of(workload.shapes)
     optimizer = tfo.Adagrad(RATE, rowwise=True, fused=True)
     steps = {
         "ours": tensorflow_step(optimizer, tables, ids),
         "XLA": tensorflow_step(optimizer, tables, ids, xla=True),
-        "lookup": tensorflow_step(None, tables, ids),
-        "XLA's lookup": tensorflow_step(None, tables, ids, xla=True),
         "update": update_step(optimizer, tables, ids),
-        "stock": tensorflow_step(optimizer, tables, ids, stock_lookup),
+        "stock model": tensorflow_step(optimizer, tables, ids, stock_lookup),
+        "serving": tensorflow_step(None, tables, ids),
+        "XLA's serving": tensorflow_step(None, tables, ids, xla=True),
     }
-    if peers and contenders.installed("fbgemm_gpu"):
+    if contenders.installed("fbgemm_gpu"):
         steps |= fbgemm_steps(workload, ids)
     found = measuring.milliseconds(steps, rounds)
-    found |= {f"{name} MB": measuring.extra_megabytes(steps[name]) for name in ("ours", "XLA")}
-    found["state"] = contenders.bytes_of(optimizer.variables) / (workload.tables * workload.rows)
+    found["step MB"] = measuring.extra_megabytes(steps["ours"])
+    found["XLA's step MB"] = measuring.extra_megabytes(steps["XLA"])
+    found["a row an id, MB"] = 4 * ids[0].size * workload.width / 1e6
+    found["a row a bag, MB"] = found["a row an id, MB"] / workload.length
     del steps, tables, optimizer
-    return found | (keras_times(workload, ids) if peers else {})
+    found |= keras_times(workload, ids)
+    peers = found.keys() & {"FBGEMM", "Keras 2", "Keras 3"}
+    return found | {f"{peer} / ours": found[peer] / found["ours"] for peer in peers}
 
 
-def run(rounds: int, workloads: Sequence[Workload] = (), peers: bool = True) -> None:
-    ours, others, memory = [], [], []
-    for workload in workloads or WORKLOADS.values():
-        x = measure(workload, rounds, peers)
-        own = [x[name] for name in ("ours", "lookup", "update", "XLA", "XLA's lookup", "stock")]
-        ours.append([workload, *own, x["XLA"] / x["ours"]])
-        theirs = [x.get(name, "") for name in ("Keras 2", "Keras 3", "FBGEMM", "FBGEMM's lookup")]
-        others.append([workload, *theirs, x["FBGEMM"] / x["ours"] if "FBGEMM" in x else ""])
-        pooled = 4 * math.prod([workload.tables, workload.bags, workload.width]) / 1e6
-        sizes = [x["ours MB"], x["XLA MB"], pooled, pooled * workload.length]
-        memory.append([workload, *sizes, x["state"]])
+def run(rounds: int) -> None:
+    found = {workload: measure(workload, rounds) for workload in workloads.BAGS}
 
-    first = "tables x rows x width, ids a bag"
-    header = ["ours", "serving", "update", "XLA", "XLA's serving", "stock model", "XLA / ours"]
-    title = "Lookup, backward pass and row-wise Adagrad, in milliseconds"
-    measuring.print_table(title, [first, *header], ours)
-    if peers:
-        header = ["Keras 2", "Keras 3", "FBGEMM", "its lookup", "FBGEMM / ours"]
-        measuring.print_table("The same step in other libraries", [first, *header], others)
-    header = ["step MB", "XLA's step MB", "a row a bag, MB", "a row an id, MB", "state bytes a row"]
-    measuring.print_table("The memory of our step", [first, *header], memory)
+    def print_table(title: str, columns: list[str], note: str) -> None:
+        rows = [[key, *(own.get(name, "") for name in columns)] for key, own in found.items()]
+        measuring.print_table(title, ["tables x rows x width, ids a bag", *columns], rows, note)
 
-
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workload", choices=WORKLOADS, action="append")
-    parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--no-peers", action="store_true")
-    arguments = parser.parse_args()
-    tf.config.set_visible_devices([], "GPU")
-    measuring.print_machine()
-    workloads = [WORKLOADS[name] for name in arguments.workload or ()]
-    run(arguments.rounds, workloads, not arguments.no_peers)
-
-
-if __name__ == "__main__":
-    main()
+    print_table(
+        "Lookup, backward pass and row-wise Adagrad, in milliseconds",
+        ["ours", "XLA", "update", "stock model", "serving", "XLA's serving"],
+        f"A step looks up {workloads.BAGS[0].bags:,} bags in each table, and takes each bag's sum "
+        'as its own gradient. "update" has a constant gradient and no lookup. The "stock model" '
+        'has the lookup of Keras\'s `Embedding` and a sum. "serving" is the forward pass alone, '
+        "which is made of stock ops.",
+    )
+    print_table(
+        "The same step in other libraries",
+        ["FBGEMM", "FBGEMM's lookup", "FBGEMM / ours", "Keras 2 / ours", "Keras 3 / ours"],
+        "FBGEMM is `SplitTableBatchedEmbeddingBagsCodegen` with `EXACT_ROWWISE_ADAGRAD`. Each "
+        "Keras has a stock lookup, a sum and its `Adagrad`, which has no row-wise form, and is "
+        "timed for one round, after the others.",
+    )
+    print_table(
+        "The memory of our step",
+        ["step MB", "XLA's step MB", "a row a bag, MB", "a row an id, MB"],
+        f"{measuring.STEP_MEGABYTES} The last two are the gradients, pooled and expanded.",
+    )

@@ -3,15 +3,17 @@
 import importlib.util
 import itertools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import keras
 import numpy as np
 import tensorflow as tf
 from measuring import THREADS, Timed
+from workloads import Batches, Shapes
 
-Shapes = Sequence[tuple[int, ...]]
+# One pass, norms, and factored state. They stand for all rules where the formula matters little.
+KINDS_OF_RULE = ("Adam", "LAMB", "Adafactor")
 
 
 def installed(package: str) -> bool:
@@ -27,6 +29,10 @@ def keras_variables(shapes: Shapes, dtype: str = "float32") -> list[keras.Variab
     return [keras.Variable(tf.cast(x, dtype), dtype=dtype) for x in random_arrays(shapes, 0)]
 
 
+def tables_of(shapes: Shapes) -> list[tf.Variable]:
+    return [tf.Variable(tf.fill(shape, 0.01)) for shape in shapes]
+
+
 def dense_gradients(shapes: Shapes, dtype: str = "float32") -> list[tf.Tensor]:
     return [tf.cast(tf.constant(array), dtype) for array in random_arrays(shapes, 1)]
 
@@ -39,9 +45,10 @@ def keras_step(
     optimizer: Any, variables: Sequence[Any], gradients: Sequence[Any], xla: bool = False
 ) -> Timed:
     """The public `apply_gradients` inside `tf.function`. It captures the gradients."""
-    optimizer.build(variables)
+    if not optimizer.built:
+        optimizer.build(variables)
 
-    @tf.function(jit_compile=xla)
+    @tf.function(jit_compile=xla, autograph=False)
     def step() -> None:
         optimizer.apply_gradients(zip(gradients, variables, strict=True))
 
@@ -51,25 +58,23 @@ def keras_step(
 def idle_step(variables: Sequence[Any], gradients: Sequence[Any]) -> Timed:
     """What any optimizer pays just to be handed the weights and gradients."""
 
-    @tf.function
+    @tf.function(autograph=False)
     def step() -> None:
         tf.identity_n([*(variable.handle for variable in variables), *gradients])
 
     return step
 
 
-def torch_step(make: Callable[[Any, list[Any]], Any], shapes: Shapes) -> Timed:
+def torch_step(name: str, shapes: Shapes) -> Timed:
+    """Takes a class with the options to turn on, such as "Adam, fused"."""
     import torch
 
     torch.set_num_threads(THREADS)
     parameters = [torch.tensor(array, requires_grad=True) for array in random_arrays(shapes, 0)]
     for parameter, gradient in zip(parameters, random_arrays(shapes, 1), strict=True):
         parameter.grad = torch.tensor(gradient)
-    return make(torch.optim, parameters).step
-
-
-# For each table, its batches of ids: [batches, ids].
-Batches = Sequence[np.ndarray]
+    rule, *options = name.split(", ")
+    return getattr(torch.optim, rule)(parameters, **dict.fromkeys(options, True)).step
 
 
 def keras_sparse_step(
@@ -87,7 +92,7 @@ def keras_sparse_step(
     ]
     values = [tf.constant(array) for array in random_arrays(shapes, 1)]
 
-    @tf.function(jit_compile=xla)
+    @tf.function(jit_compile=xla, autograph=False)
     def step() -> None:
         # Not a slice, whose start XLA would take for a constant and compile anew each step.
         rows = tf.unstack(tf.gather(ids, turn.assign_add(1) % len(ids)))

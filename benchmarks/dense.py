@@ -1,155 +1,143 @@
 """Times dense steps against the memory floor and against other libraries."""
 
-import argparse
-import functools
-import math
 import timeit
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-import measuring  # isort: skip  (it quiets TensorFlow's import)
 import contenders
 import keras
-import tensorflow as tf
+import measuring
 import tf_fused_optimizers as tfo
-from floor import bytes_moved, floor
+import workloads
+from floor import PASSES, bytes_moved, floor
 
-ONE_PASS = [("g", "wmv")]
-PASSES = {
-    "LAMB": [("gw", "mv"), ("mv", "w")],
-    "RectifiedAdam": ONE_PASS,
-    "AdaBound": ONE_PASS,
-    "Adafactor": [("w", ""), ("g", ""), ("g", ""), ("g", "w")],
-    "Adam": ONE_PASS,
-    "Adagrad": [("g", "wv")],
-    "SGD": [("g", "w")],
-    "Ftrl": ONE_PASS,
-}
-# What the name of a peer with the same rule holds, and the nearest rule in Keras.
+
+class Peers(NamedTuple):
+    """What other libraries call the same rule."""
+
+    keras: str | None = None
+    torch: str | None = None  # With the option that makes it fastest on a CPU.
+    optax: str | None = None
+
+
+# In the order of their turns: PyTorch's fused Adam comes amid the rules that move its bytes.
 PEERS = {
-    "LAMB": ("lamb", "Lamb"),
-    "RectifiedAdam": ("radam", "Adam"),
-    "AdaBound": ("adabound", "Adam"),
-    "Adafactor": ("adafactor", "Adafactor"),
-    "Adam": (" adam", "Adam"),
-    "Ranger": ("ranger", "Adam"),
-    "Adagrad": ("adagrad", "Adagrad"),
-    "SGD": ("sgd", "SGD"),
-    "Ftrl": ("ftrl", "Ftrl"),
+    "RectifiedAdam": Peers(torch="RAdam, foreach", optax="radam"),
+    "Adam": Peers("Adam", "Adam, fused"),
+    "AdaBound": Peers(),
+    "Ranger": Peers(),
+    "LAMB": Peers("Lamb", optax="lamb"),
+    "Adafactor": Peers("Adafactor", "Adafactor", "adafactor"),
+    "Adagrad": Peers("Adagrad", "Adagrad, fused"),
+    "SGD": Peers("SGD", "SGD, fused"),
+    "Ftrl": Peers("Ftrl"),
 }
-SYNC_PERIOD = 6
+TORCH_ADAM = "PyTorch Adam, fused"
 
 
-def bert_small() -> contenders.Shapes:
-    hidden, inner, norm = 512, 2048, [(512,), (512,)]
-    attention = [(hidden, hidden), (hidden,)] * 4
-    layer = [*attention, *norm, (hidden, inner), (inner,), (inner, hidden), (hidden,), *norm]
-    return [(30522, hidden), (512, hidden), (2, hidden), *norm, *layer * 4]
+class Contest:
+    """Rules of ours and their peers. Ours share one set of weights, and Keras's another."""
+
+    def __init__(
+        self, shapes: workloads.Shapes, rules: Iterable[str], floors: bool, peers: bool
+    ) -> None:
+        self.shapes, self.gradients = shapes, contenders.dense_gradients(shapes)
+        self.weights = {side: contenders.keras_variables(shapes) for side in ("ours", "Keras")}
+        self.steps: dict[str, measuring.Timed] = {}
+        self.state_megabytes: dict[str, float] = {}
+        self.first_call: dict[str, float] = {}
+        self.peers: dict[str, list[str]] = {}
+        for rule in rules:
+            if floors and rule in PASSES:
+                self.steps[f"floor of {rule}"] = floor(PASSES[rule], workloads.size(shapes))
+            self.add_optimizer(rule, getattr(tfo, rule)(fused=True), self.weights["ours"])
+            if peers:
+                self.peers[rule] = self.add_peers(PEERS[rule])
+        if peers and "Keras Adam" not in self.steps:
+            self.add_peers(Peers(keras="Adam"))
+        idle = contenders.idle_step(self.weights["ours"], self.gradients)
+        self.steps["any, with no update"] = idle
+
+    def add_optimizer(self, name: str, optimizer: Any, weights: Sequence[Any]) -> list[str]:
+        settings = {name: False, f"{name}, XLA": True}
+        for label, xla in settings.items():
+            step = contenders.keras_step(optimizer, weights, self.gradients, xla)
+            self.first_call[label] = timeit.timeit(step, number=1)
+            self.state_megabytes[label] = contenders.bytes_of(optimizer.variables) / 1e6
+            self.steps[label] = measuring.Cycle(step, getattr(optimizer, "sync_period", 1))
+        return list(settings)
+
+    def add_peers(self, peers: Peers) -> list[str]:
+        """Returns their names."""
+        others = {}
+        if peers.torch and contenders.installed("torch"):
+            others[f"PyTorch {peers.torch}"] = contenders.torch_step(peers.torch, self.shapes)
+        if peers.optax and contenders.installed("optax"):
+            others[f"optax {peers.optax}"] = contenders.optax_step(peers.optax, self.shapes)
+        self.steps |= others
+        if not peers.keras:
+            return list(others)
+        name, optimizer = f"Keras {peers.keras}", getattr(keras.optimizers, peers.keras)()
+        return [*others, *self.add_optimizer(name, optimizer, self.weights["Keras"])]
+
+    def print_leads(self, times: Mapping[str, float]) -> None:
+        rows = []
+        for rule, peers in self.peers.items():
+            in_keras = f"Keras {PEERS[rule].keras or 'Adam'}"
+            leads = [times[name] / times[rule] for name in (in_keras, f"{in_keras}, XLA")]
+            fastest = min(peers, key=times.__getitem__, default="")
+            same_rule = times[fastest] / times[rule] if fastest else ""
+            over_torch = times[rule] / times[TORCH_ADAM] if TORCH_ADAM in times else ""
+            rows.append([rule, *leads, fastest, same_rule, over_torch])
+        header = ["rule", "Keras / ours", "Keras XLA / ours", "fastest peer", "that peer / ours"]
+        note = "Keras runs the same rule, or else its `Adam`. The fastest peer runs the same rule."
+        header.append("ours / PyTorch's fused Adam")
+        measuring.print_table("Against other libraries", header, rows, note)
+
+    def print_contenders(self, times: Mapping[str, float]) -> None:
+        rows = []
+        for name, step in self.steps.items():
+            if not name.startswith("floor"):
+                memory = [self.state_megabytes.get(name, ""), measuring.extra_megabytes(step)]
+                rows.append([name, times[name], *memory, self.first_call.get(name, "")])
+        title = f"{len(self.shapes)} tensors, {workloads.size(self.shapes):,} parameters"
+        header = ["contender", "ms", "state MB", "step MB", "first call, s"]
+        note = f"{measuring.STEP_MEGABYTES} The first call traces, compiles and takes one step."
+        measuring.print_table(title, header, rows, note)
 
 
-WORKLOADS = {"bert-small": bert_small(), "tiny": [(16, 16), (16,)] * 100}
+def print_floors(times: Mapping[str, float]) -> None:
+    rows = []
+    for rule, passes in PASSES.items():
+        if rule not in times:
+            continue
+        ours, compiled, least = times[rule], times[f"{rule}, XLA"], times[f"floor of {rule}"]
+        rows.append([rule, ours, bytes_moved(passes), least, ours / least, compiled / least])
+    header = ["rule", "ms", "floor bytes", "floor ms", "ours / floor", "XLA / floor"]
+    measuring.print_table("Against the floor", header, rows, "Bytes are for each parameter.")
 
 
-def foreign_peers(shapes: contenders.Shapes, rules: Sequence[str]) -> dict[str, measuring.Timed]:
-    def wanted(peer: str) -> bool:
-        return any(PEERS[rule][0] in f" {peer.lower()}" for rule in rules)
-
-    steps = {}
-    if contenders.installed("torch"):
-        for name, make in {
-            "Adam, fused": lambda optim, p: optim.Adam(p, fused=True),
-            "RAdam": lambda optim, p: optim.RAdam(p),
-            "RAdam, foreach": lambda optim, p: optim.RAdam(p, foreach=True),
-            "Adafactor": lambda optim, p: optim.Adafactor(p),
-            "Adagrad, fused": lambda optim, p: optim.Adagrad(p, fused=True),
-            "SGD, fused": lambda optim, p: optim.SGD(p, fused=True),
-        }.items():
-            if wanted(name):
-                steps[f"PyTorch {name}"] = contenders.torch_step(make, shapes)
-    if contenders.installed("optax"):
-        for rule in filter(wanted, ("lamb", "radam", "adafactor")):
-            steps[f"optax {rule}"] = contenders.optax_step(rule, shapes)
-    return steps
-
-
-def run(workload: str, rounds: int, peers: bool, rules: Sequence[str] = ()) -> dict[str, float]:
-    shapes, rules = WORKLOADS[workload], rules or list(PEERS)
-    size = sum(map(math.prod, shapes))
-    gradients = contenders.dense_gradients(shapes)
-    steps, state, first_call = {}, {}, {}
-
-    def add(name: str, make: Callable[[], Any], repeats: int = 1) -> None:
-        for label, xla in ((name, False), (f"{name}, XLA", True)):
-            optimizer, variables = make(), contenders.keras_variables(shapes)
-            step = contenders.keras_step(optimizer, variables, gradients, xla)
-            first_call[label] = timeit.timeit(step, number=1)
-            steps[label] = lambda step=step: [step() for _ in range(repeats)]
-            state[label] = contenders.bytes_of(optimizer.variables) / 1e6
-
-    for rule in rules:
-        make = functools.partial(getattr(tfo, rule), fused=True)
-        if rule == "Ranger":
-            add(rule, functools.partial(make, sync_period=SYNC_PERIOD), SYNC_PERIOD)
-        else:
-            add(rule, make)
-            steps[f"floor of {rule}"] = floor(PASSES[rule], size)
-    steps["no update"] = contenders.idle_step(contenders.keras_variables(shapes), gradients)
+def bert_small(rounds: int, rules: Sequence[str], peers: bool) -> None:
+    shapes = workloads.bert(**workloads.BERT_SMALL)
+    contest = Contest(shapes, rules or PEERS, floors=True, peers=peers)
+    times = measuring.milliseconds(contest.steps, rounds)
+    print_floors(times)
     if peers:
-        for rule in dict.fromkeys(PEERS[name][1] for name in rules):
-            add(f"Keras {rule}", getattr(keras.optimizers, rule))
-        steps.update(foreign_peers(shapes, rules))
-
-    times = measuring.milliseconds(steps, rounds)
-    for name in times.keys() & {"Ranger", "Ranger, XLA"}:
-        times[name] /= SYNC_PERIOD
-    others = {k: v for k, v in times.items() if k.startswith(("Keras", "PyTorch", "optax"))}
-
-    def lead(name: str, word: str) -> object:
-        rivals = [time for peer, time in others.items() if word.lower() in peer.lower()]
-        return min(rivals) / times[name] if rivals else ""
-
-    def costs(name: str) -> list[object]:
-        extra = measuring.extra_megabytes(steps[name])
-        return [state.get(name, ""), extra, first_call.get(name, "")]
-
-    rows, compiled_rows = [], []
-    for name in rules:
-        same_rule, in_keras = PEERS[name]
-        against_floor: list[object] = ["", "", ""]
-        if name in PASSES:
-            least = times[f"floor of {name}"]
-            against_floor = [bytes_moved(PASSES[name]), least, times[name] / least]
-        leads = [lead(name, same_rule), lead(name, f"Keras {in_keras}")]
-        rows.append([name, times[name], *against_floor, *leads, *costs(name)])
-        xla = f"{name}, XLA"
-        ratios = [times[xla] / times[name], lead(xla, f"Keras {in_keras}, XLA")]
-        compiled_rows.append([name, times[xla], *ratios, *costs(xla)[1:]])
-
-    cost_names = ["state MB", "step MB", "first call, s"]
-    title = f"{workload}: {len(shapes)} tensors, {size:,} parameters"
-    header = ["ours", "ms", "floor bytes", "floor ms", "ours / floor", "same rule / ours"]
-    measuring.print_table(title, [*header, "Keras / ours", *cost_names], rows)
-    print(f"\nThe same call with no update in it: {times['no update']:.2f} ms")
-    header = ["ours, XLA", "ms", "ours / uncompiled", "Keras XLA / ours", *cost_names[1:]]
-    measuring.print_table(f"{workload}: compiled", header, compiled_rows)
-    if others:
-        rows = [[name, time, *costs(name)] for name, time in others.items()]
-        measuring.print_table(f"{workload}: peers", ["peer", "ms", *cost_names], rows)
-    return times
+        contest.print_leads(times)
+    contest.print_contenders(times)
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--workload", choices=WORKLOADS, action="append")
-    parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--no-peers", action="store_true")
-    parser.add_argument("--rules", nargs="+", choices=PEERS)
-    arguments = parser.parse_args()
-    tf.config.set_visible_devices([], "GPU")
-    measuring.print_machine()
-    for workload in arguments.workload or WORKLOADS:
-        run(workload, arguments.rounds, not arguments.no_peers, arguments.rules or ())
+def tiny(rounds: int, rules: Sequence[str], peers: bool) -> None:
+    """By default few rules, as the cost is the call's and Keras is slow to trace."""
+    rules = rules or ("Adam", "Ranger", "Adafactor")
+    contest = Contest(workloads.TINY, rules, floors=False, peers=peers)
+    times = measuring.milliseconds(contest.steps, rounds)
+    if peers:
+        contest.print_leads(times)
+    contest.print_contenders(times)
 
 
 if __name__ == "__main__":
-    main()
+    import command
+
+    command.main(["bert-small", "tiny"])

@@ -110,11 +110,12 @@ extern "C" bool MoveBytes(int reads, int writes, float* const* arrays,
 }
 
 // Reads row positions[i] of `gradient`, and reads and writes row ids[i] of
-// three tables. The ids are sorted, and a repeat does not go to the tables
-// again.
+// one to three tables. The ids are sorted, and a repeat does not go to the
+// tables again.
 extern "C" void MoveRows(float* const* tables, const float* gradient,
                          const int64_t* ids, const int64_t* positions,
-                         int64_t count, int64_t width, int num_threads) {
+                         int64_t count, int64_t width, int num_tables,
+                         int num_threads) {
   constexpr int64_t kRowsAhead = 8, kFloatsPerLine = 16;
   const auto prefetch = [=](const float* row) __attribute__((always_inline)) {
     for (int64_t j = 0; j < width; j += kFloatsPerLine)
@@ -126,15 +127,21 @@ extern "C" void MoveRows(float* const* tables, const float* gradient,
       const int64_t ahead = std::min(i + kRowsAhead, count - 1);
       prefetch(gradient + positions[ahead] * width);
       if (ahead > 0 && ids[ahead] != ids[ahead - 1]) {
-        for (int k = 0; k < 3; ++k) prefetch(tables[k] + ids[ahead] * width);
+        for (int k = 0; k < num_tables; ++k) {
+          prefetch(tables[k] + ids[ahead] * width);
+        }
       }
       const float* g = gradient + positions[i] * width;
       const int64_t row = ids[i] * width;
-      if (i == 0 || ids[i] != ids[i - 1]) {
+      if (i > 0 && ids[i] == ids[i - 1]) {
+        Read1Write1(g, repeats.data(), width);
+      } else if (num_tables == 1) {
+        Read1Write1(g, tables[0] + row, width);
+      } else if (num_tables == 2) {
+        Read1Write2(g, tables[0] + row, tables[1] + row, width);
+      } else {
         Read1Write3(g, tables[0] + row, tables[1] + row, tables[2] + row,
                     width);
-      } else {
-        Read1Write1(g, repeats.data(), width);
       }
     }
   });

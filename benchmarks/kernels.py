@@ -1,16 +1,14 @@
 """Times the CPU's kernels alone, with no TensorFlow around them, on each instruction set."""
 
-import argparse
 import math
 from collections.abc import Callable
 from typing import Any
 
-import measuring  # isort: skip  (it quiets TensorFlow's import)
-import contenders
-import dense
+import measuring
 import numpy as np
 import tf_fused_optimizers as tfo
-from floor import floor, in_small_pages
+import workloads
+from floor import PASSES, floor, in_small_pages
 from tf_fused_optimizers._library import library
 
 
@@ -38,7 +36,7 @@ def bare_call(optimizer: Any, variables: list[dict[str, np.ndarray]]) -> Callabl
     return lambda threads, _alive=(variables, scalars): call(threads)
 
 
-def bare_step(name: str, shapes: contenders.Shapes, threads: Any) -> measuring.Timed:
+def bare_step(name: str, shapes: workloads.Shapes, threads: Any) -> measuring.Timed:
     optimizer, groups = getattr(tfo, name)(1e-3), {}
     rule = optimizer._rule
     for shape in shapes:
@@ -51,10 +49,11 @@ def bare_step(name: str, shapes: contenders.Shapes, threads: Any) -> measuring.T
     return lambda: [call(threads) for call in calls]
 
 
-def run(shapes: contenders.Shapes, rounds: int) -> None:
-    threads, size = library.native.Threads(measuring.THREADS), sum(map(math.prod, shapes))
+def run(rounds: int) -> None:
+    shapes = workloads.bert(**workloads.BERT_SMALL)
+    threads, size = library.native.Threads(measuring.THREADS), workloads.size(shapes)
     instruction_sets, chosen, rows = library.native.instruction_sets(), library.instruction_set, []
-    for name, passes in dense.PASSES.items():
+    for name, passes in PASSES.items():
         step = bare_step(name, shapes, threads)
         steps = {"floor": floor(passes, size)}
         for each in instruction_sets:
@@ -65,14 +64,7 @@ def run(shapes: contenders.Shapes, rounds: int) -> None:
         )
     library.use_instruction_set(chosen)
     measuring.print_table(
-        "The kernels alone",
+        "The kernels alone, on BERT-small's tensors and each instruction set",
         ["rule", "floor, ms", *(f"{each} / floor" for each in instruction_sets)],
         rows,
     )
-
-
-if __name__ == "__main__":
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rounds", type=int, default=7)
-    measuring.print_machine()
-    run(dense.WORKLOADS["bert-small"], parser.parse_args().rounds)

@@ -2,13 +2,12 @@
 
 import time
 
-import measuring  # isort: skip  (it quiets TensorFlow's import)
 import bags
 import contenders
-import sparse
+import measuring
 import tf_fused_optimizers as tfo
+import workloads
 
-TABLE = (2_000_000, 64)
 PERIOD = 4
 FEATURES = {
     "accumulation": {"gradient_accumulation_steps": PERIOD},
@@ -20,22 +19,24 @@ RULES = {
 }
 
 
-def features(rounds: int, shape: tuple[int, int] = TABLE) -> None:
+def features(rounds: int) -> None:
     """Each timing spans one update of the accumulated sums."""
-    ids, tables, rows = sparse.batches([shape], False), sparse.tables_of([shape]), []
+    shape, rows = workloads.LARGE_TABLE, []
+    ids, tables = workloads.batches([shape], workloads.IDS), contenders.tables_of([shape])
     for name, make in RULES.items():
         for xla in (False, True):
             steps = {}
             for feature, options in {"plain": {}, **FEATURES}.items():
                 step = contenders.keras_sparse_step(make(**options), tables, ids, xla)
-                steps[feature] = lambda step=step: [step() for _ in range(PERIOD)]
+                steps[feature] = measuring.Cycle(step, PERIOD)
             t = measuring.milliseconds(steps, rounds)
             ratios = [t[feature] / t["plain"] for feature in FEATURES]
-            rows.append([name + ", XLA" * xla, t["plain"] / PERIOD, *ratios])
+            rows.append([f"{name}, XLA" if xla else name, t["plain"], *ratios])
             del steps, step
-    title = f"A step on a table of {shape[0]:,} x {shape[1]}, {sparse.IDS:,} uniform ids"
+    title = f"A step on a table of {workloads.label(shape)}, {workloads.IDS:,} uniform ids"
     header = ["rule", "plain ms", *(f"{feature} / plain" for feature in FEATURES)]
-    measuring.print_table(title, header, rows)
+    note = f"Accumulation is over {PERIOD} steps, and a time is their mean."
+    measuring.print_table(title, header, rows, note)
 
 
 def busy_cores(step: measuring.Timed, repeats: int = 5) -> float:
@@ -45,11 +46,12 @@ def busy_cores(step: measuring.Timed, repeats: int = 5) -> float:
     return (time.process_time() - processor) / (time.perf_counter() - wall)
 
 
-def many_ids(rounds: int, shape: tuple[int, int] = TABLE, count: int = 4096) -> None:
-    tables, rows = sparse.tables_of([shape]), []
+def many_ids(rounds: int) -> None:
+    shape, count = workloads.LARGE_TABLE, workloads.BAGS[0].bags
+    tables, rows = contenders.tables_of([shape]), []
     optimizer = RULES["row-wise Adagrad"]()
     for zipf in (False, True):
-        sizes = {k: bags.Workload(1, *shape, 20, zipf, k * count).ids() for k in (1, 10)}
+        sizes = {k: workloads.Bags(1, *shape, 20, zipf, k * count).ids() for k in (1, 10)}
         makers = {
             "whole step": lambda ids: bags.tensorflow_step(optimizer, tables, ids),
             "update alone": lambda ids: bags.update_step(optimizer, tables, ids),
@@ -57,8 +59,9 @@ def many_ids(rounds: int, shape: tuple[int, int] = TABLE, count: int = 4096) -> 
         for name, make in makers.items():
             steps = {str(k): make(ids) for k, ids in sizes.items()}
             few, many = measuring.milliseconds(steps, rounds).values()
-            label = f"{name}, {'Zipf' if zipf else 'uniform'}"
+            label = f"{name}, {workloads.distribution(zipf)}"
             rows.append([label, few, many, busy_cores(steps["10"]), many / few])
-    title = f"Row-wise Adagrad on one table of {shape[0]:,} x {shape[1]}, 20 ids a bag"
+    title = f"Row-wise Adagrad on one table of {workloads.label(shape)}, 20 ids a bag"
     header = [f"{20 * count:,} ids, ms", f"{200 * count:,} ids, ms", "busy cores", "many / few"]
-    measuring.print_table(title, ["timed", *header], rows)
+    note = '"busy cores" is processor time over elapsed time, at the larger size.'
+    measuring.print_table(title, ["timed", *header], rows, note)

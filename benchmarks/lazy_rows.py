@@ -1,16 +1,17 @@
 """Times lazy Adam against a bare loop over the same rows."""
 
 import itertools
-from collections.abc import Sequence
 
-import measuring  # isort: skip  (it quiets TensorFlow's import)
 import contenders
 import kernels
+import measuring
 import numpy as np
-import sparse
 import tf_fused_optimizers as tfo
+import workloads
 from floor import row_floor, shared_array
 from tf_fused_optimizers._library import library
+
+WIDTHS = (8, 16, 32, 64)
 
 
 def bare_step(shape: tuple[int, int], batches: np.ndarray) -> measuring.Timed:
@@ -30,18 +31,19 @@ def bare_step(shape: tuple[int, int], batches: np.ndarray) -> measuring.Timed:
     return lambda: next(calls)(threads)
 
 
-def run(
-    rounds: int,
-    height: int = 1_000_000,
-    widths: Sequence[int] = (8, 32, 64, 256),
-    counts: Sequence[int] = (8192, 65536),
-) -> None:
-    lines = []
-    for width in widths:
+def run(rounds: int) -> None:
+    height, rows = workloads.TABLE[0], []
+    counts = (workloads.IDS, 8 * workloads.IDS)
+    ids_by_label = {
+        f"{count:,} {workloads.distribution(zipf)}": workloads.batches(
+            [workloads.TABLE], count, zipf
+        )
+        for count, zipf in itertools.product(counts, (False, True))
+    }
+    for width in WIDTHS:
         shape, optimizer = (height, width), tfo.Adam(lazy=True, fused=True)
-        tables = sparse.tables_of([shape])
-        for count, zipf in itertools.product(counts, (False, True)):
-            ids = sparse.batches([shape], zipf, count)
+        tables = contenders.tables_of([shape])
+        for label, ids in ids_by_label.items():
             steps = {
                 "loop": row_floor(shape, ids[0]),
                 "kernel": bare_step(shape, ids[0]),
@@ -49,8 +51,11 @@ def run(
                 "idle": contenders.keras_sparse_step(None, tables, ids),
             }
             t = measuring.milliseconds(steps, rounds)
-            label = f"{count:,} {'Zipf' if zipf else 'uniform'}"
             ratios = [t["kernel"] / t["loop"], t["step"] / t["loop"]]
-            lines.append([width, label, t["loop"], t["step"], t["idle"], *ratios])
+            rows.append([width, label, t["loop"], t["step"], t["idle"], *ratios])
     header = ["width", "ids", "loop ms", "step ms", "no update, ms", "kernel / loop", "step / loop"]
-    measuring.print_table(f"Lazy Adam against a bare loop, {height:,} rows", header, lines)
+    note = (
+        "The loop gets its ids sorted. It reads the same gradients, and reads and writes the same "
+        'rows of three tables, with prefetching. "kernel" is ours with no TensorFlow around it.'
+    )
+    measuring.print_table(f"Lazy Adam against a bare loop, {height:,} rows", header, rows, note)

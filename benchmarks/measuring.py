@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import functools
 import gc
 import os
 import platform
@@ -11,34 +12,57 @@ import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import metadata
 from pathlib import Path
-
-os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "2")
+from typing import NamedTuple
 
 THREADS = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 SECONDS_PER_TURN = 0.1
+SECONDS_BETWEEN_TURNS = 0.02  # For the last contender's threads to stop spinning.
+STEP_MEGABYTES = '"step MB" is how far one step raises the resident memory of the process.'
 
 Timed = Callable[[], object]
 
 
+class Cycle(NamedTuple):
+    """A step that does more work once in each period. Its time is the mean over a period."""
+
+    step: Timed
+    period: int
+
+    def __call__(self) -> None:
+        for _ in range(self.period):
+            self.step()
+
+
+def free_last_contenders() -> None:
+    gc.collect()
+
+
+def in_turns(timers: Mapping[str, Callable[[], float]], rounds: int) -> dict[str, float]:
+    """The median of each timer. They take turns, so that a slow spell hits all alike."""
+    found: dict[str, list[float]] = {name: [] for name in timers}
+    for _ in range(rounds):
+        for name, timer in timers.items():
+            time.sleep(SECONDS_BETWEEN_TURNS)
+            found[name].append(timer())
+    return {name: statistics.median(values) for name, values in found.items()}
+
+
+def _turn(step: Timed) -> float:
+    step()  # Untimed: the caches hold the last contender's data.
+    seconds: list[float] = []
+    while not seconds or sum(seconds) < SECONDS_PER_TURN:
+        start = time.perf_counter()
+        step()
+        seconds.append(time.perf_counter() - start)
+    return 1000 * statistics.median(seconds) / getattr(step, "period", 1)
+
+
 def milliseconds(steps: Mapping[str, Timed], rounds: int) -> dict[str, float]:
-    """The median time of each step. They take turns, so that a slow spell hits all alike."""
-    gc.collect()  # Frees the last contenders.
+    free_last_contenders()
     for step in steps.values():
         step()
-        step()
-    medians: dict[str, list[float]] = {name: [] for name in steps}
-    for _ in range(rounds):
-        for name, step in steps.items():
-            time.sleep(0.02)  # The last contender's threads stop spinning.
-            step()
-            times: list[float] = []
-            while len(times) < 3 or sum(times) < SECONDS_PER_TURN:
-                start = time.perf_counter()
-                step()
-                times.append(time.perf_counter() - start)
-            medians[name].append(statistics.median(times))
-    return {name: 1000 * statistics.median(values) for name, values in medians.items()}
+    return in_turns({name: functools.partial(_turn, step) for name, step in steps.items()}, rounds)
 
 
 def extra_megabytes(step: Timed) -> float:
@@ -57,19 +81,23 @@ def extra_megabytes(step: Timed) -> float:
         return float("nan")
 
 
-def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+def print_table(
+    title: str, header: Sequence[str], rows: Iterable[Sequence[object]], note: str = ""
+) -> None:
     """As Markdown."""
     lines = [list(header)]
     lines += [[f"{x:.2f}" if isinstance(x, float) else str(x) for x in row] for row in rows]
     widths = [max(len(line[i]) for line in lines) for i in range(len(header))]
     lines.insert(1, ["-" * width for width in widths])
-    print(f"\n{title}\n")
+    print(f"\n**{title}**\n")
     for line in lines:
         cells = (cell.ljust(width) for cell, width in zip(line, widths, strict=True))
         print(f"| {' | '.join(cells)} |", flush=True)
+    if note:
+        print(f"\n{note}")
 
 
-def print_machine() -> None:
+def machine() -> str:
     from tf_fused_optimizers._library import library
 
     processor = platform.machine()
@@ -80,4 +108,4 @@ def print_machine() -> None:
     for package in ("tensorflow", "tensorflow-cpu", "keras", *peers):
         with contextlib.suppress(metadata.PackageNotFoundError):
             versions.append(f"{package} {metadata.version(package)}")
-    print(f"{processor}, {THREADS} threads, {library.instruction_set}; {', '.join(versions)}")
+    return f"{processor}, {THREADS} threads, {library.instruction_set}; {', '.join(versions)}"

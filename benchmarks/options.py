@@ -1,13 +1,12 @@
 """Times a dense step with less state, or with a rate for each layer, against the plain one."""
 
-import math
 from typing import Any
 
-import measuring  # isort: skip  (it quiets TensorFlow's import)
 import contenders
-import dense
 import keras
+import measuring
 import tf_fused_optimizers as tfo
+import workloads
 
 RULES = ("AdamW", "LAMB")
 # The dtype of the weights and gradients, and the rule's arguments.
@@ -20,8 +19,8 @@ STORAGE: dict[str, tuple[str, dict[str, Any]]] = {
 MULTIPLIERS = 12
 
 
-def storage(shapes: contenders.Shapes, rounds: int) -> None:
-    size, rows = sum(map(math.prod, shapes)), []
+def storage(shapes: workloads.Shapes, rounds: int) -> None:
+    size, rows = workloads.size(shapes), []
     dtypes = {dtype for dtype, _ in STORAGE.values()}
     weights = {dtype: contenders.keras_variables(shapes, dtype) for dtype in dtypes}
     gradients = {dtype: contenders.dense_gradients(shapes, dtype) for dtype in dtypes}
@@ -34,10 +33,14 @@ def storage(shapes: contenders.Shapes, rounds: int) -> None:
         t = measuring.milliseconds(steps, rounds)
         rows += [[f"{rule}, {name}", held[name], t[name], t[name] / t["float32"]] for name in t]
     header = ["choice", "bytes a parameter", "ms", "this / float32"]
-    measuring.print_table(f"Weights and state of {size:,} parameters", header, rows)
+    note = (
+        "Bytes count the weights and all of the optimizer's variables. "
+        '"all bfloat16" has such weights, gradients and state, rounded stochastically.'
+    )
+    measuring.print_table(f"Weights and state of {size:,} parameters", header, rows, note)
 
 
-def multipliers(shapes: contenders.Shapes, rounds: int) -> None:
+def multipliers(shapes: workloads.Shapes, rounds: int) -> None:
     layers = [i * MULTIPLIERS // len(shapes) for i in range(len(shapes))]
     arrays = zip(layers, contenders.random_arrays(shapes, 0), strict=True)
     variables = [keras.Variable(x, name=f"layer{k}_{i}") for i, (k, x) in enumerate(arrays)]
@@ -57,5 +60,6 @@ def multipliers(shapes: contenders.Shapes, rounds: int) -> None:
 
 
 def run(rounds: int) -> None:
-    storage(dense.WORKLOADS["bert-small"], rounds)
-    multipliers(dense.WORKLOADS["bert-small"], rounds)
+    shapes = workloads.bert(**workloads.BERT_SMALL)
+    storage(shapes, rounds)
+    multipliers(shapes, rounds)

@@ -3,21 +3,23 @@
 import time
 from typing import Any
 
-import measuring  # isort: skip  (it quiets TensorFlow's import)
 import contenders
-import dense
 import keras
+import measuring
 import tf_fused_optimizers as tfo
+import workloads
+
+RULES = (*contenders.KINDS_OF_RULE, "Ranger")
 
 
-def eager(shapes: contenders.Shapes, rounds: int) -> None:
+def eager(shapes: workloads.Shapes, rounds: int) -> None:
     gradients = contenders.dense_gradients(shapes)
 
     def step_of(optimizer: Any) -> measuring.Timed:
         variables = contenders.keras_variables(shapes)
         return lambda: optimizer.apply_gradients(zip(gradients, variables, strict=True))
 
-    steps = {name: step_of(getattr(tfo, name)(fused=True)) for name in dense.PEERS}
+    steps = {name: step_of(getattr(tfo, name)(fused=True)) for name in RULES}
     times = measuring.milliseconds(
         {**steps, "Keras Adam": step_of(keras.optimizers.Adam())}, rounds
     )
@@ -26,7 +28,7 @@ def eager(shapes: contenders.Shapes, rounds: int) -> None:
     measuring.print_table(title, ["optimizer", "ms", "Keras Adam / this"], rows)
 
 
-def first_step(shapes: contenders.Shapes) -> None:
+def first_step(shapes: workloads.Shapes) -> None:
     gradients = contenders.dense_gradients(shapes)
 
     def seconds(optimizer: Any) -> float:
@@ -35,7 +37,7 @@ def first_step(shapes: contenders.Shapes) -> None:
         contenders.keras_step(optimizer, variables, gradients)()
         return time.perf_counter() - start
 
-    times = {name: seconds(getattr(tfo, name)(fused=True)) for name in dense.PEERS}
+    times = {name: seconds(getattr(tfo, name)(fused=True)) for name in RULES}
     times["Keras Adam"] = seconds(keras.optimizers.Adam())
     rows = [[name, s, times["Keras Adam"] / s] for name, s in times.items()]
     title = f"Building, tracing and the first step, for {len(shapes):,} variables"
@@ -43,5 +45,5 @@ def first_step(shapes: contenders.Shapes) -> None:
 
 
 def run(rounds: int) -> None:
-    eager(dense.WORKLOADS["tiny"], rounds)
-    first_step(dense.WORKLOADS["tiny"] * 10)
+    eager(workloads.TINY, rounds)
+    first_step(workloads.TINY * 2)

@@ -2,17 +2,17 @@
 
 import math
 
-import measuring  # isort: skip  (it quiets TensorFlow's import)
 import contenders
-import dense
+import measuring
 import tf_fused_optimizers as tfo
-from floor import floor
+import workloads
+from floor import PASSES, floor
 
 
-def features(shapes: contenders.Shapes, rounds: int) -> None:
+def features(shapes: workloads.Shapes, rounds: int) -> None:
     narrow = contenders.dense_gradients(shapes, "bfloat16")
     gradients, rows = contenders.dense_gradients(shapes), []
-    for name in dense.PASSES:
+    for name in contenders.KINDS_OF_RULE:
         rule, variables = getattr(tfo, name), contenders.keras_variables(shapes)
         guarded = tfo.LossScaleOptimizer(rule(fused=True, global_clipnorm=1.0))
         steps = {
@@ -23,7 +23,7 @@ def features(shapes: contenders.Shapes, rounds: int) -> None:
                 contenders.keras_variables(shapes, "bfloat16"),
                 narrow,
             ),
-            "read": floor([("g", "")], sum(map(math.prod, shapes))),
+            "read": floor([("g", "")], workloads.size(shapes)),
         }
         t = measuring.milliseconds(steps, rounds)
         extra = t["guarded"] - t["alone"]
@@ -42,19 +42,19 @@ def features(shapes: contenders.Shapes, rounds: int) -> None:
     measuring.print_table(title, header, rows)
 
 
-def in_cache(shapes: contenders.Shapes, rounds: int) -> None:
-    size, rules, steps = sum(map(math.prod, shapes)), ("LAMB", "Adafactor"), {}
+def in_cache(shapes: workloads.Shapes, rounds: int) -> None:
+    size, rules, steps = workloads.size(shapes), ("LAMB", "Adafactor"), {}
     variables, gradients = contenders.keras_variables(shapes), contenders.dense_gradients(shapes)
     for name in rules:
         steps[name] = contenders.keras_step(getattr(tfo, name)(fused=True), variables, gradients)
-        steps[f"floor {name}"] = floor(dense.PASSES[name], size)
+        steps[f"floor {name}"] = floor(PASSES[name], size)
     t = measuring.milliseconds(steps, rounds)
     rows = [[name, t[name], t[f"floor {name}"], t[name] / t[f"floor {name}"]] for name in rules]
     title = f"Tensors that stay in cache: {len(shapes)} of them, {size:,} parameters"
     measuring.print_table(title, ["rule", "ms", "floor ms", "ours / floor"], rows)
 
 
-def adafactor_shapes(shapes: contenders.Shapes, rounds: int) -> None:
+def adafactor_shapes(shapes: workloads.Shapes, rounds: int) -> None:
     rows = []
     for shape in shapes:
         side = math.isqrt(math.prod(shape))
@@ -67,16 +67,14 @@ def adafactor_shapes(shapes: contenders.Shapes, rounds: int) -> None:
             for name, own in {"shape": shape, "square": (side, side)}.items()
         }
         t = measuring.milliseconds(steps, rounds)
-        label = " x ".join(f"{size:,}" for size in shape)
-        rows.append([label, t["shape"], t["square"], t["shape"] / t["square"]])
+        rows.append([workloads.label(shape), t["shape"], t["square"], t["shape"] / t["square"]])
     header = ["shape", "ms", "square, ms", "this / square"]
     measuring.print_table("Adafactor against a square matrix of the same size", header, rows)
 
 
 def run(rounds: int) -> None:
-    bert = dense.WORKLOADS["bert-small"]
+    bert = workloads.bert(**workloads.BERT_SMALL)
     features(bert, rounds)
     # Without the table of words, and with enough layers that no step finds the last one's data.
     in_cache(bert[1:] * 2, rounds)
-    odd = [(10**6, 8), (8, 10**6), (64, 512, 512), (3, 3, 512, 512), (250_000, 30), (4 * 10**6, 2)]
-    adafactor_shapes([*odd, (4 * 10**6, 1, 1), (10**6, 2, 2), (62_500, 8, 8)], rounds)
+    adafactor_shapes(workloads.ODD_SHAPES, rounds)

@@ -4,44 +4,18 @@ Our lookup is made of TensorFlow's ops, so PyTorch's stands in for it here.
 """
 
 import importlib.util
-from typing import Any, NamedTuple
+from typing import Any
 
-import numpy as np
 import torch
 from driver import Optimizer
 from measuring import print_table
 from timing import Benchmark
+from workloads import BAGS, Bags
 
 RATE = 0.01
 
 
-class Workload(NamedTuple):
-    tables: int
-    height: int
-    width: int
-    length: int  # The ids in a bag.
-    zipf: bool
-    bags: int = 4096
-
-    def __str__(self) -> str:
-        ids = f"{self.length} {'Zipf' if self.zipf else 'uniform'}"
-        return f"{self.tables} x {self.height} x {self.width}, {ids}"
-
-    def draw_ids(self) -> np.ndarray:
-        rng, shape = np.random.default_rng(0), (self.tables, self.bags, self.length)
-        if self.zipf:  # With the hot rows scattered.
-            return rng.permutation(self.height)[rng.zipf(1.1, shape) % self.height]
-        return rng.integers(0, self.height, shape)
-
-
-WORKLOADS = [
-    Workload(8, 500_000, 64, 20, zipf=False),
-    Workload(8, 500_000, 64, 20, zipf=True),
-    Workload(26, 200_000, 32, 1, zipf=True),
-]
-
-
-def ours(benchmark: Benchmark, workload: Workload, ids: torch.Tensor) -> tuple[float, float]:
+def ours(benchmark: Benchmark, workload: Bags, ids: torch.Tensor) -> tuple[float, float]:
     """The update alone, and with the lookup. The tables are adjacent, for one lookup of all."""
     benchmark.release_memory()
     count, height, width = workload[:3]
@@ -60,7 +34,7 @@ def ours(benchmark: Benchmark, workload: Workload, ids: torch.Tensor) -> tuple[f
     return benchmark.milliseconds(update), benchmark.milliseconds(step)
 
 
-def fbgemm(benchmark: Benchmark, workload: Workload, ids: torch.Tensor) -> float:
+def fbgemm(benchmark: Benchmark, workload: Bags, ids: torch.Tensor) -> float:
     from fbgemm_gpu import split_table_batched_embeddings_ops_training as training
     from fbgemm_gpu.split_embedding_configs import EmbOptimType
 
@@ -69,7 +43,7 @@ def fbgemm(benchmark: Benchmark, workload: Workload, ids: torch.Tensor) -> float
     if ids.is_cuda:
         place = (training.EmbeddingLocation.DEVICE, training.ComputeDevice.CUDA)
     tables = training.SplitTableBatchedEmbeddingBagsCodegen(
-        [(workload.height, workload.width, *place)] * workload.tables,
+        [(*shape, *place) for shape in workload.shapes],
         optimizer=EmbOptimType.EXACT_ROWWISE_ADAGRAD,
         learning_rate=RATE,
     )
@@ -90,10 +64,10 @@ def has_fbgemm(device: torch.device) -> bool:
 def run(benchmark: Benchmark) -> None:
     rows: list[list[Any]] = []
     with_peer = has_fbgemm(benchmark.kernels.device)
-    for workload in WORKLOADS:
+    for workload in BAGS:
         if benchmark.brief:
-            workload = workload._replace(tables=2, height=40, bags=3)
-        ids = benchmark.kernels.tensor(workload.draw_ids(), torch.int64)
+            workload = workload._replace(tables=2, rows=40, bags=3)
+        ids = benchmark.kernels.tensor(workload.ids(steps=1)[0], torch.int64)
         update, step = ours(benchmark, workload, ids)
         peer = fbgemm(benchmark, workload, ids) / step if with_peer else "not installed"
         rows.append([workload, update, step, peer])

@@ -5,28 +5,16 @@ import itertools
 import math
 import statistics
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 from driver import Kernels, Optimizer
-from measuring import print_table
+from floor import PASSES, bytes_moved
+from measuring import Timed, print_table
+from workloads import BERT_SMALL, TABLE, TINY, Shapes, bert
 
-Shapes = Sequence[tuple[int, ...]]
-Timed = Callable[[], object]
-
-# The least traffic for a parameter: reads and writes of weights and gradients, then of state.
-PASSES = {
-    "LAMB": (4, 6),
-    "RectifiedAdam": (3, 4),
-    "AdaBound": (3, 4),
-    "Adafactor": (6, 0),
-    "Adam": (3, 4),
-    "Adagrad": (3, 2),
-    "SGD": (3, 0),
-    "Ftrl": (3, 4),
-}
 # PyTorch has no LAMB, AdaBound or Ftrl.
 PEERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
     "LAMB": ("fused Adam", lambda p: torch.optim.Adam(p, fused=True)),
@@ -40,18 +28,10 @@ PEERS: dict[str, tuple[str, Callable[[Any], Any]]] = {
 }
 # LAMB's norms cost it more traffic than its peer, so the two are compared for each byte moved.
 PER_BYTE = {"LAMB": "Adam"}
-TARGET_SHARE = 85
 MULTIPLIERS = {f"w{i}": 0.9**i for i in reversed(range(12))}
 ALL_BFLOAT16: dict[str, Any] = {"state_dtype": "bfloat16", "stochastic_rounding": True}
 # Far beyond any cache, so a longer copy would only take more memory.
 LONGEST_COPY = 2**31
-
-
-def bert(hidden: int = 1024, layers: int = 24, words: int = 30522) -> Shapes:
-    norm, inner = [(hidden,), (hidden,)], 4 * hidden
-    attention = [(hidden, hidden), (hidden,)] * 4
-    layer = [*attention, *norm, (hidden, inner), (inner,), (inner, hidden), (hidden,), *norm]
-    return [(words, hidden), (512, hidden), (2, hidden), *norm, *layer * layers]
 
 
 class Benchmark:
@@ -82,11 +62,11 @@ class Benchmark:
         gc.collect()
         torch.cuda.empty_cache()
 
-    def copy(self, bytes_moved: int) -> float:
+    def copy(self, moved: int) -> float:
         self.release_memory()
-        timed = min(bytes_moved, LONGEST_COPY)
+        timed = min(moved, LONGEST_COPY)
         source, target = self.random([(timed // 8,)] * 2)
-        return self.milliseconds(lambda: target.copy_(source)) * bytes_moved / timed
+        return self.milliseconds(lambda: target.copy_(source)) * moved / timed
 
     def ours(
         self,
@@ -111,15 +91,15 @@ class Benchmark:
 
     def dense(self, title: str, shapes: Shapes, dtype: torch.dtype) -> list[list[Any]]:
         size, gradients, rows = sum(map(math.prod, shapes)), self.random(shapes, dtype), []
-        for name, (weight_passes, state_passes) in PASSES.items():
+        for name, passes in PASSES.items():
             ours = self.ours(name, shapes, gradients, dtype)
-            moved = weight_passes * dtype.itemsize + state_passes * 4
+            moved = bytes_moved(passes, dtype.itemsize)
             share = 100 * self.copy(size * moved) / ours
             label, make = PEERS[name]
             ratio = self.peer(make, shapes, gradients) / ours
             if name in PER_BYTE:  # PyTorch's state has the dtype of the weights.
                 label += ", for each byte"
-                ratio *= moved / (sum(PASSES[PER_BYTE[name]]) * dtype.itemsize)
+                ratio *= moved / bytes_moved(PASSES[PER_BYTE[name]], dtype.itemsize, dtype.itemsize)
             rows.append([name, ours, share, label, ratio])
         print_table(
             title, ["rule", "ms", "% of copy bandwidth", "PyTorch", "its time / ours"], rows
@@ -145,7 +125,7 @@ class Benchmark:
             wide = self.ours(name, shapes, self.random(shapes), weight_decay=0.01)
             dtype, arguments = torch.bfloat16, {"weight_decay": 0.01, **ALL_BFLOAT16}
             narrow = self.ours(name, shapes, self.random(shapes, dtype), dtype, **arguments)
-            moved = sum(PASSES[name]) * dtype.itemsize
+            moved = bytes_moved(PASSES[name], dtype.itemsize, dtype.itemsize)
             share = 100 * self.copy(sum(map(math.prod, shapes)) * moved) / narrow
             rows.append([model, name, moved, narrow, share, narrow / wide])
         header = ["model", "rule", "bytes moved", "ms", "% of copy bandwidth", "/ float32"]
@@ -184,17 +164,13 @@ class Benchmark:
 
     def run(self) -> None:
         model = bert(8, 1, 50) if self.brief else bert()
-        self.dense("Tiny tensors", [(16, 16), (16,)] * (1 if self.brief else 100), torch.float32)
+        self.dense("Tiny tensors", TINY[:2] if self.brief else TINY, torch.float32)
         self.dense("BERT-large, bfloat16 (PyTorch's state is too)", model, torch.bfloat16)
         self.features(model)
-        small = model if self.brief else bert(512, 4)
+        small = model if self.brief else bert(**BERT_SMALL)
         self.all_bfloat16({"BERT-small": small, "BERT-large": model})
         self.matrices(32 if self.brief else 8192)
-        self.sparse(*((40, 20) if self.brief else (1_000_000, 65536)))
-        rows = self.dense("BERT-large, float32", model, torch.float32)
-        slow = [name for name, _, share, _, _ in rows if share < TARGET_SHARE]
-        behind = [name for name, *_, ratio in rows if ratio <= 1]
-        print(f"\nUnder {TARGET_SHARE}% of copy bandwidth: {', '.join(slow) or 'none'}")
-        print(f"Not ahead of PyTorch: {', '.join(behind) or 'none'}")
+        self.sparse(*((40, 20) if self.brief else (TABLE[0], 65536)))
+        self.dense("BERT-large, float32", model, torch.float32)
         if self.kernels.device.type == "cuda":
-            print(f"Most memory held: {torch.cuda.max_memory_reserved() / 1e9:.1f} GB")
+            print(f"\nMost memory held: {torch.cuda.max_memory_reserved() / 1e9:.1f} GB")
