@@ -20,9 +20,11 @@ def on_cpu(table: tf.Tensor, bags: Bags, weights: tf.Tensor | None) -> tf.Tensor
     count = bags.ids.shape.num_elements()
     if count is not None and count * table.shape[1] <= BLOCK:
         return at_once(table, bags, weights)
-    if target.in_xla():
-        return (_by_columns if bags.members is None else at_once)(table, bags, weights)
-    return (_by_blocks_of_bags if bags.members is None else _by_blocks_of_ids)(table, bags, weights)
+    if bags.members is None:
+        way = _by_columns if target.in_xla() else _by_blocks_of_bags
+    else:
+        way = at_once if target.in_xla() else _by_blocks_of_ids
+    return way(table, bags, weights)
 
 
 def at_once(table: tf.Tensor, bags: Bags, weights: tf.Tensor | None) -> tf.Tensor:

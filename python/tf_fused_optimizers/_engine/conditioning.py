@@ -47,28 +47,30 @@ class Conditioned(NamedTuple):
 def run(batches: Sequence[Batch], scaling: Scaling, joint_limit: float | None) -> Conditioned:
     """`joint_limit` is for the norm of all batches together, which then have no limits."""
     scales: list[tf.Tensor | None] = []
-    unscaled_squares: dict[int, tf.Tensor] = {}
+    # By the batch's position.
+    joint_squares: dict[int, tf.Tensor] = {}
     overflowed = False
     for position, (groups, router, clipping) in enumerate(batches):
         count = sum(len(found.positions) for found in groups)
         own = None if scaling.factor is None else tf.fill([count], scaling.factor)
-        limit = clipping.clipnorm or clipping.global_clipnorm
-        if count > 0 and (limit or joint_limit or scaling.guarded):
+        clips = clipping.clipnorm or clipping.global_clipnorm or joint_limit
+        if count > 0 and (clips or scaling.guarded):
             squares = _squared_norms(groups, router)
             if scaling.guarded:
                 overflowed = graph.either(overflowed, _any_not_finite(squares))
-            if own is not None and (limit or joint_limit):
+            if clips and own is not None:  # The limits are for the unscaled gradients.
                 squares *= tf.square(own)
             if joint_limit:
-                unscaled_squares[position] = squares
-            elif limit:
-                if not clipping.clipnorm:
-                    squares = _spread(tf.reduce_sum(squares), squares)
-                own = _clipped(own, squares, limit)
+                joint_squares[position] = squares
+            elif clipping.clipnorm:
+                own = _clipped(own, squares, clipping.clipnorm)
+            elif clipping.global_clipnorm:
+                totals = _spread(tf.reduce_sum(squares), squares)
+                own = _clipped(own, totals, clipping.global_clipnorm)
         scales.append(own)
-    if joint_limit and unscaled_squares:
-        total = tf.reduce_sum(tf.concat(list(unscaled_squares.values()), 0))
-        for position, squares in unscaled_squares.items():
+    if joint_limit and joint_squares:
+        total = tf.reduce_sum(tf.concat(list(joint_squares.values()), 0))
+        for position, squares in joint_squares.items():
             scales[position] = _clipped(scales[position], _spread(total, squares), joint_limit)
     return Conditioned(scales, overflowed)
 

@@ -34,14 +34,13 @@ def mark(
     warn: bool = True,
 ) -> None:
     """With no patterns of its own, a rule's exemption follows those for the weight decay."""
-    undecayed_keys = exempt_keys = matching(
-        "exclude_from_weight_decay", undecayed, parameters, warn
-    )
-    if exemption and exempt:
-        exempt_keys = matching(exemption, exempt, parameters, warn)
+    undecayed_keys = matching("exclude_from_weight_decay", undecayed, parameters, warn)
+    exempt_keys: set[Hashable] = set()
+    if exemption:
+        exempt_keys = matching(exemption, exempt, parameters, warn) if exempt else undecayed_keys
     for parameter in parameters:
         parameter.decayed = parameter.key not in undecayed_keys
-        parameter.exempt = exemption is not None and parameter.key in exempt_keys
+        parameter.exempt = parameter.key in exempt_keys
 
 
 def first_matches(

@@ -36,24 +36,25 @@ def around(
     checked = checks.check_gradients(gradients)
     for inner in innermost:
         checked += inner.check_settings(gradients[0].parameter.variable.device)
-    shared = len(gradients) < len(slow.parameters)
+    partial = len(gradients) < len(slow.parameters)
     gradients = [g for g in gradients if not g.parameter.overwritten]
-    before, idle = updates_made(), False
+    before = updates_made()
+    refused: graph.Flag = False
     devices = (g.parameter.variable.device for g in gradients)
     if target.in_xla() and any(map(slow.router.is_fused, devices)):
         # Waiting for the gradients spares XLA a copy of each weight.
         settings = [inner.varying for inner in innermost]
-        idle = checks.checked_count(before, joint_rate(innermost), settings, gradients) < 0
-    with graph.after(checked), transaction.shared(shared):
-        prepared = slow.prepare(gradients, idle)
+        refused = checks.checked_count(before, joint_rate(innermost), settings, gradients) < 0
+    with graph.after(checked), transaction.shared(partial):
+        prepared = slow.prepare(gradients, refused)
     with tf.control_dependencies(graph.joined(checked + prepared)):
         update()
     # The count stands still on a micro-batch and on a skipped step.
     step = updates_made()
-    skip = tf.equal(step, before)
-    gate, lagging = Gate(step, skip), [average for average in averages if average.lags]
+    gate = Gate(step, skip=tf.equal(step, before))
+    lagging = [average for average in averages if average.lags]
     caught_up = [op for average in lagging for op in average.catch_up_all(~slow.is_due(gate))]
-    with graph.after(caught_up), transaction.shared(shared):
+    with graph.after(caught_up), transaction.shared(partial):
         slow.sync(gradients, gate)
     if any(gradient.parameter.constraint for gradient in gradients):
         graph.when(slow.is_due(gate), lambda: constrain(gradients))

@@ -5,24 +5,22 @@ from collections.abc import Sequence
 import tensorflow as tf
 
 from . import accumulation, conditioning, graph, stages
-from .accumulation import Accumulation
 from .conditioning import Scaling
 from .groups import group
 from .stages import Outcome
-from .step import Share
+from .step import Share, Step
 
 
 def run(shares: Sequence[Share], scaling: Scaling) -> Outcome:
     """Rules with the same period make their updates together. Some may have none."""
     counts, refused = stages.checked_counts(
         shares,
-        [(share.step.accumulation or share.step).counter for share in shares],
+        [_counter(share.step) for share in shares],
         [[g for g in share.gradients if g.indices is not None] for share in shares],
     )
     by_period: dict[int, list[int]] = {}
     for position, share in enumerate(shares):
-        batches = share.step.accumulation
-        by_period.setdefault(batches.steps if batches else 1, []).append(position)
+        by_period.setdefault(_period(share.step), []).append(position)
     # An update checks its own shares again, but not the others.
     stop = refused if len(by_period) > 1 else False
 
@@ -41,6 +39,15 @@ def run(shares: Sequence[Share], scaling: Scaling) -> Outcome:
         return Outcome(overflowed, refused, graph.when(graph.negate(overflowed), advance))
 
 
+def _period(step: Step) -> int:
+    return step.accumulation.steps if step.accumulation else 1
+
+
+def _counter(step: Step) -> tf.Variable:
+    """The one that each step advances."""
+    return step.accumulation.counter if step.accumulation else step.counter
+
+
 def _check(share: Share) -> graph.Ops:
     if share.step.accumulation is None or not share.gradients:
         return share.check()
@@ -56,8 +63,7 @@ def _accumulate(
     stop: graph.Flag,
 ) -> graph.Ops:
     """For shares of one period, which have had `count` micro-batches since their last update."""
-    batches: list[Accumulation] = [s.step.accumulation for s in shares if s.step.accumulation]
-    period = batches[0].steps
+    period = _period(shares[0].step)
     gradients = [(share.gradients, share.step.router) for share in shares]
 
     def update() -> graph.Ops:
@@ -72,7 +78,7 @@ def _accumulate(
         done += graph.when(graph.either(due, refused), update)
     with graph.after(done):
         following = tf.where(due, tf.zeros_like(count), count + 1)
-        return [graph.write_unless(refused, own.counter, following) for own in batches]
+        return [graph.write_unless(refused, _counter(share.step), following) for share in shares]
 
 
 def _totals(share: Share) -> Share:

@@ -4,6 +4,7 @@ Each call of a `tf.function` costs some microseconds for every variable that it 
 than updating a bias does. So a model with many small variables keeps their slots together.
 """
 
+import dataclasses
 import math
 from collections.abc import Hashable, Sequence
 from typing import Any, TypeAlias
@@ -17,8 +18,8 @@ MIN_PARTS = 32
 _ALIGNMENT = 4
 
 
-class Part(tf.__internal__.tracking.Trackable):
-    """A slot that lies in a flat variable. A checkpoint holds it as a variable of its own."""
+class Part:
+    """A slot that lies in a flat variable."""
 
     def __init__(self, pack: tf.Variable, offset: int, shape: Sequence[int]) -> None:
         self.pack, self.offset = pack, offset
@@ -39,38 +40,43 @@ class Part(tf.__internal__.tracking.Trackable):
         value = tf.ensure_shape(tf.convert_to_tensor(value, self.dtype), self.shape)
         return self.pack.assign(with_parts(tf.convert_to_tensor(self.pack), {self: value}))
 
-    def _serialize_to_tensors(self) -> dict[str, tf.Tensor]:
-        return {"VARIABLE_VALUE": self.cut_from(self.pack)}
-
-    def _restore_from_tensors(self, restored_tensors: dict[str, tf.Tensor]) -> Any:
-        return self.assign(restored_tensors["VARIABLE_VALUE"])
-
-    def _copy_trackable_to_cpu(self, object_map: Any) -> None:
-        with tf.device("CPU"):  # For asynchronous checkpoints.
-            if self not in object_map:
-                object_map[self] = tf.Variable(tf.zeros(self.shape, self.dtype), trainable=False)
-            object_map[self].assign(self.cut_from(self.pack))
-
 
 Slot: TypeAlias = tf.Variable | Part
 
 
-def plan(slots: Sequence[tuple[Hashable, int]]) -> list[tuple[dict[int, int], int]]:
-    """Takes each slot's kind (None if it cannot be packed) and size.
+def value_of(slot: Slot) -> tf.Tensor:
+    """Read through the variable and not its handle, so also outside of any replica."""
+    if isinstance(slot, Part):
+        return slot.cut_from(tf.convert_to_tensor(slot.pack))
+    return tf.convert_to_tensor(slot)
 
-    Returns the packs: the offset of each slot in one, by the slot's position, and its size.
-    """
+
+@dataclasses.dataclass
+class Layout:
+    """Of one pack."""
+
+    # By the position that each slot has among all.
+    offsets: dict[int, int] = dataclasses.field(default_factory=dict)
+    size: int = 0
+
+    def append(self, position: int, size: int) -> None:
+        self.offsets[position] = aligned(self.size)
+        self.size = self.offsets[position] + size
+
+
+def plan(slots: Sequence[tuple[Hashable, int]]) -> list[Layout]:
+    """Takes each slot's kind (None if it cannot be packed) and size. A pack holds one kind."""
     small = [i for i, (kind, size) in enumerate(slots) if kind and 0 < size <= MAX_PART_SIZE]
-    packs: list[tuple[dict[int, int], int]] = []
-    current: dict[Hashable, int] = {}
-    for position in small if len(small) >= MIN_PARTS else []:
+    if len(small) < MIN_PARTS:
+        return []
+    packs: list[Layout] = []
+    open_packs: dict[Hashable, Layout] = {}
+    for position in small:
         kind, size = slots[position]
-        if kind not in current or packs[current[kind]][1] + size > MAX_PACK_SIZE:
-            current[kind] = len(packs)
-            packs.append(({}, 0))
-        offsets, end = packs[current[kind]]
-        offsets[position] = aligned(end)
-        packs[current[kind]] = (offsets, offsets[position] + size)
+        if kind not in open_packs or open_packs[kind].size + size > MAX_PACK_SIZE:
+            open_packs[kind] = Layout()
+            packs.append(open_packs[kind])
+        open_packs[kind].append(position, size)
     return packs
 
 

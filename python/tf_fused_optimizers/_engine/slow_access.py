@@ -8,16 +8,16 @@ import tensorflow as tf
 
 from . import graph
 from .lookahead_slots import SLOW, STARTED, TOUCHED
+from .packing import value_of
 from .parameters import Parameter
 from .portable.slow_weights import as_weights, synced_value
-from .portable.transaction import Snapshot
 from .slow_weights import SlowWeights
 
 
 def sync_now(weights: SlowWeights, updates_made: Any) -> None:
     step = tf.convert_to_tensor(updates_made)
     for parameter, slow in _with_slow_weights(weights):
-        synced = synced_value(slow, Snapshot().read(parameter.variable), weights.slow_step_size)
+        synced = synced_value(slow, value_of(parameter.variable), weights.slow_step_size)
         parameter.state[SLOW.name].assign(synced)
         _assign(parameter, as_weights(parameter, synced, step))
 
@@ -36,7 +36,7 @@ def in_place_of_fast(weights: SlowWeights, updates_made: Callable[[], Any]) -> I
     before, fast = int(tf.convert_to_tensor(updates_made())), []
     try:
         for parameter, slow in _with_slow_weights(weights):
-            fast.append((parameter.variable, Snapshot().read(parameter.variable)))
+            fast.append((parameter.variable, value_of(parameter.variable)))
             _assign(parameter, slow)
         yield
     finally:
@@ -53,14 +53,13 @@ def _with_slow_weights(weights: SlowWeights) -> Iterator[tuple[Parameter, tf.Ten
     """Until its first update, a variable is its own slow copy."""
     if tf.distribute.has_strategy() and not tf.distribute.in_cross_replica_context():
         raise RuntimeError("Use Lookahead's slow weights outside of `strategy.run`.")
-    state = Snapshot()
     for parameter in weights.parameters.values():
         if SLOW.name not in parameter.state:
             continue
-        slow = state.read(parameter.state[SLOW.name])
+        slow = value_of(parameter.state[SLOW.name])
         if STARTED.name in parameter.state:
-            fast = tf.cast(state.read(parameter.variable), slow.dtype)
-            slow = graph.choose(state.read(parameter.state[STARTED.name]), slow, fast)
+            fast = tf.cast(value_of(parameter.variable), slow.dtype)
+            slow = graph.choose(value_of(parameter.state[STARTED.name]), slow, fast)
         yield parameter, slow
 
 

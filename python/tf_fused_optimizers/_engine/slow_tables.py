@@ -18,7 +18,8 @@ def warn(share: Share) -> None:
     asked = share.step.lazy
     tables = [gradient for gradient in share.gradients if _is_lazy_table(gradient.parameter, asked)]
     warnings = [warning for gradient in tables if (warning := _warning(gradient, asked))]
-    if asked and not warnings and {g.indices is None for g in share.gradients} == {True}:
+    all_dense = bool(share.gradients) and all(g.indices is None for g in share.gradients)
+    if asked and all_dense and not warnings:
         warnings = [f"`lazy=True` has no effect, because no gradient is sparse. {_CAUSES}"]
     for warning in warnings:
         share.step.router.warn_once(warning)

@@ -27,16 +27,19 @@ def run(shares: Sequence[Share]) -> None:
     first = shares[0].step
     device = next(share.device for share in shares if share.gradients)
     partial = any(len(share.gradients) < share.step.num_parameters for share in shares)
-    accumulates = any(share.step.accumulation for share in shares)
     with target.variables_on(device), transaction.shared(partial):
-        outcome = (micro_step.run if accumulates else stages.update)(shares, first.scaling())
+        if any(share.step.accumulation for share in shares):
+            outcome = micro_step.run(shares, first.scaling())
+        else:
+            outcome = stages.update(shares, first.scaling())
         if first.wrapping.dynamic_scale is not None:
             with graph.after(outcome.done):
-                raises = outcome.refused is not False and target.device_type(device) == "CPU"
-                awaited = _results(shares) if raises else []
+                compiled = outcome.refused is not False
+                can_raise = compiled and target.device_type(device) == "CPU"
+                awaited = _results(shares) if can_raise else []
                 first.wrapping.dynamic_scale.adjust(outcome.overflowed, outcome.refused, awaited)
 
 
 def _results(shares: Sequence[Share]) -> list[tf.Tensor]:
-    """One of each call."""
+    """One updated variable of each call."""
     return [graph.read(found.parameters[0].variable) for s in shares for found in s.groups]

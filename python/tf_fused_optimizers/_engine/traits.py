@@ -42,11 +42,14 @@ def mark_state(
     state_dtype: str | None,
     warn: bool = True,
 ) -> None:
-    rowwise = getattr(rule_settings, "rowwise", None) or []
-    chosen = set() if rowwise is True else matching("rowwise", rowwise, parameters, warn)
+    rowwise = getattr(rule_settings, "rowwise", None)
+    if rowwise is True:
+        chosen = {parameter.key for parameter in parameters}
+    else:
+        chosen = matching("rowwise", rowwise or [], parameters, warn)
     for parameter in parameters:
         has_rows = (parameter.shape.rank or 0) >= 2
-        parameter.rowwise = has_rows and (rowwise is True or parameter.key in chosen)
+        parameter.rowwise = has_rows and parameter.key in chosen
         parameter.bfloat16_state = state_dtype is not None
 
 

@@ -52,9 +52,11 @@ def run(
 ) -> graph.Ops:
     """Writes nothing until every call is checked. A fused op that goes first checks itself."""
     if not (lookaheads or averages):
-        leading = [call for call in calls[:1] if isinstance(call, FusedUpdate)]
-        return _check_then_run(calls[len(leading) :], lambda: _in_turn(leading, lambda c: c.run()))
-    done = _check_then_run(calls, lambda: _prepare(calls, lookaheads, averages))
+        if calls and isinstance(calls[0], FusedUpdate):
+            first, *others = calls
+            return _check_then_run(others, between=first.run)
+        return _check_then_run(calls, between=lambda: [])
+    done = _check_then_run(calls, between=lambda: _prepare(calls, lookaheads, averages))
     with graph.after(done):
         for slow, gradients, gate in lookaheads:
             done += slow.sync(gradients, gate)
@@ -73,8 +75,9 @@ def _prepare(
     # Or XLA would copy the weights, for the averages to read them.
     stamped = [g.parameter for own in averages for g in own.gradients if is_stamped(g.parameter)]
     never = graph.false_after(parameter.state[AVERAGE.name] for parameter in stamped)
-    for call in calls if never is not False else []:
-        call.follow(never)
+    if never is not False:
+        for call in calls:
+            call.follow(never)
     return done
 
 

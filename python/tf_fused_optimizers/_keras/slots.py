@@ -46,12 +46,12 @@ def create(
     ]
     plan = packing.plan(list(zip(kinds, map(math.prod, shapes), strict=True)))
     packs, parts = [], {}
-    for number, (offsets, size) in enumerate(plan):
-        first = next(iter(offsets))
+    for number, layout in enumerate(plan):
+        first = min(layout.offsets)
         parameter, spec = wanted[first]
-        value = functools.partial(filled, [size], spec, parameter)
-        packs.append(add(first, [size], value, f"pack_{number}"))
-        for position, offset in offsets.items():
+        value = functools.partial(filled, [layout.size], spec, parameter)
+        packs.append(add(first, [layout.size], value, f"pack_{number}"))
+        for position, offset in layout.offsets.items():
             parts[position] = packing.Part(packs[-1], offset, shapes[position])
     for position, (parameter, spec) in enumerate(wanted):
         value = functools.partial(first_values.of, parameter, spec)

@@ -57,11 +57,15 @@ def _catch_up_rows(parameter: Parameter, ids: tf.Tensor, clock: tf.Tensor) -> gr
         for name in (AVERAGE.name, rows.WEIGHTS, STAMPS.name)
     )
     values = {AVERAGE.name: caught_up(average, weights, stamps, clock)}
-    if target.in_xla():
-        rows.scatter(parameter, Transaction(), ids, values)
-        values = {}
-    values[STAMPS.name] = tf.fill(tf.shape(ids), _once_read(parameter, clock))
-    return rows.scatter(parameter, Transaction(), ids, values)
+
+    def new_stamps() -> dict[str, tf.Tensor]:
+        return {STAMPS.name: tf.fill(tf.shape(ids), _once_read(parameter, clock))}
+
+    if not target.in_xla():
+        return rows.scatter(parameter, Transaction(), ids, values | new_stamps())
+    # The averages go first, so that the stamps can wait for them.
+    rows.scatter(parameter, Transaction(), ids, values)
+    return rows.scatter(parameter, Transaction(), ids, new_stamps())
 
 
 def _once_read(parameter: Parameter, clock: tf.Tensor) -> tf.Tensor:

@@ -19,11 +19,8 @@ def add(gradient: Gradient, scale: tf.Tensor | None, refused: graph.Flag) -> gra
         summed = rows.sum_repeats(gradient)
         if _goes_by_rows(parameter):
             ids = summed.ids
-            ids = (
-                ids
-                if refused is False
-                else tf.where(refused, tf.cast(parameter.shape[0], ids.dtype), ids)
-            )
+            if refused is not False:  # The number of rows stands for no row.
+                ids = tf.where(refused, tf.cast(parameter.shape[0], ids.dtype), ids)
             sums = rows.gather(graph.read(total), ids) + _scaled(summed.values, scale)
             return _write_rows(parameter, ids, sums, listed=True)
         values, now_listed = rows.densify(parameter, summed), rows.listed(parameter, summed)

@@ -8,7 +8,7 @@ from typing import Any
 import tensorflow as tf
 
 from .. import graph, target
-from ..packing import Part, Slot, aligned, with_parts
+from ..packing import Part, Slot, aligned, value_of, with_parts
 
 _shared = contextvars.ContextVar("packs_are_shared", default=False)
 
@@ -60,20 +60,21 @@ class Transaction:
 
 
 class Snapshot(Transaction):
-    """Reads through the variables and not their handles, so also outside of any replica."""
+    """For a formula that only reads, between steps."""
 
     def read(self, slot: Slot) -> tf.Tensor:
-        if isinstance(slot, Part):
-            return slot.cut_from(tf.convert_to_tensor(slot.pack))
-        return tf.convert_to_tensor(slot)
+        return value_of(slot)
 
 
 def _spans(parts: Iterable[Part]) -> list[tuple[int, int]]:
     """The fewest ranges of a pack that cover these parts and no other."""
     spans: list[tuple[int, int]] = []
     for part in sorted(parts, key=lambda part: part.offset):
-        adjoins = spans and aligned(spans[-1][1]) == part.offset
-        spans.append((spans.pop()[0] if adjoins else part.offset, part.end))
+        if spans and aligned(spans[-1][1]) == part.offset:
+            start, _ = spans.pop()
+        else:
+            start = part.offset
+        spans.append((start, part.end))
     return spans
 
 
