@@ -1,6 +1,5 @@
 """What all of our Keras optimizers share: their variables, their gradients and their files."""
 
-import functools
 import weakref
 from collections.abc import Hashable, Iterable, Sequence
 from typing import Any
@@ -15,7 +14,8 @@ from .._engine.slots import SlotSpec
 from .._engine.step import Share
 from . import internals, slots, stored_format
 from .checkpoints import CheckpointHeader
-from .stored_state import Entry, StoredState
+from .stored_state import StoredState
+from .variable_state import VariableState
 
 register = keras.saving.register_keras_serializable(package="tf_fused_optimizers")
 
@@ -63,7 +63,7 @@ class BaseOptimizer(keras.optimizers.Optimizer):
         self._first_values = FirstValues()
         # Without a cycle, the state is freed as soon as the optimizer is dropped.
         optimizer = weakref.proxy(self)
-        self._stored = StoredState(kind, lambda: optimizer.iterations)
+        self._stored = StoredState(kind, lambda: optimizer.iterations, self._first_values)
         self._header = CheckpointHeader(optimizer, self._stored)
 
     def _store_scalar(self, name: str, variable: keras.Variable | tf.Variable) -> None:
@@ -98,22 +98,20 @@ class BaseOptimizer(keras.optimizers.Optimizer):
         refuse_repeats(parameters)
         with tf.init_scope():
             self._before_build(parameters)
-            specs = [list(self._slots(p)) if p.updatable else [] for p in parameters]
-            pairs = list(zip(parameters, specs, strict=True))
-            wanted = [(parameter, spec) for parameter, own in pairs for spec in own]
+            states = [self._wanted_state(parameter) for parameter in parameters]
+            wanted = [(own.parameter, spec) for own in states for spec in own.specs.values()]
             self._stored.packs = slots.create(self, wanted, self._first_values)
         for index, parameter in enumerate(parameters):
             parameter.position = index
             self._parameters.by_key[parameter.key] = parameter
             internals.add_model_variable(self, parameter.owner)
-        entries = [{s.name: self._entry(p, s) for s in own} for p, own in pairs]
-        self._stored.add_variables(parameters, entries)
+        self._stored.add_variables(states)
         self.built = True
         self._stored.place_waiting()
 
-    def _entry(self, parameter: Parameter, spec: SlotSpec) -> Entry:
-        first_value = functools.partial(self._first_values.of, parameter, spec)
-        return Entry(parameter.state[spec.name], spec, first_value)
+    def _wanted_state(self, parameter: Parameter) -> VariableState:
+        specs = self._slots(parameter) if parameter.updatable else ()
+        return VariableState(parameter, {spec.name: spec for spec in specs})
 
     def _describe(self, owner: Any) -> Parameter:
         if isinstance(owner, keras.Variable):
@@ -212,7 +210,7 @@ class BaseOptimizer(keras.optimizers.Optimizer):
             self._stored.note_absence()
             return
         header = stored_format.read_header(store)
-        if self._stored.accepts(header) and header:
+        if self._stored.accepts(header) and header is not None:
             self._stored.load(stored_format.Saved(header, stored_format.read_arrays(store)))
 
     def _trackable_children(self, save_type: Any = "checkpoint", **kwargs: Any) -> dict[str, Any]:

@@ -16,7 +16,7 @@ import tensorflow as tf
 from .._engine import matching
 from .._engine.conversion import as_array
 from .._engine.header import HEADER, Header, some
-from .._engine.packing import Part
+from .._engine.packing import Part, value_of
 from . import internals
 from .stored_format import Saved
 from .stored_state import StoredState
@@ -33,10 +33,7 @@ class _Entry(tf.__internal__.tracking.Trackable):
 
     def _read(self) -> tf.Tensor:
         self._state.settle()
-        value = self._state.value(self._name)
-        if isinstance(value, Part):
-            return value.cut_from(tf.convert_to_tensor(value.pack))
-        return tf.convert_to_tensor(value)
+        return value_of(self._state.value(self._name))
 
     def _serialize_to_tensors(self) -> dict[str, tf.Tensor]:
         return {_VALUE: self._read()}
@@ -139,7 +136,7 @@ class CheckpointHeader(tf.train.experimental.PythonState):
         return positions
 
     def _incoming_weights(self, header: Header, positions: dict[str, Any]) -> dict[int, str | None]:
-        parameters = self._state.parameters
+        parameters = [own.parameter for own in self._state.variables]
         if not positions or matching.same_distinct_paths(
             [parameter.path for parameter in parameters], header.variables
         ):

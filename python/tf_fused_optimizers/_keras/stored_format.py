@@ -10,7 +10,11 @@ import numpy as np
 
 from .._engine.conversion import as_array
 from .._engine.header import HEADER, Header, damaged, some
+from .._engine.matching import Pairs
+from .._engine.upkeep_slots import CLOCK
 
+# Any other scalar is a setting, which one run may have as a variable and the next as a schedule.
+COUNTERS = ("step", "micro_step", "step_counter", "dynamic_scale", CLOCK)
 _SPARE = "spare"
 _SLOT_NAME = re.compile(r"(\w+)_(\d+)")
 
@@ -39,6 +43,10 @@ class Saved:
                 self.scalars[name] = array
             else:
                 raise damaged(f"`{name}` has shape {array.shape}, and belongs to no variable")
+
+    def slots_of(self, position: int, sources: Pairs) -> dict[str, np.ndarray]:
+        """Those for our variable at `position`. There are none if it has no pair."""
+        return self.slots[sources[position]] if position in sources else {}
 
     def forget_values(self) -> None:
         """Frees the slots' memory, and keeps their names and shapes."""

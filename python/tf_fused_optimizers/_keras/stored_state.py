@@ -2,27 +2,20 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
-from .._engine import average_access, conversion, load_warnings, matching
+from .._engine import load_warnings, matching
+from .._engine.first_values import FirstValues
 from .._engine.header import Header
-from .._engine.packing import Part, Slot
-from .._engine.parameters import Parameter, assign_everywhere, has_value
-from .._engine.slots import SlotSpec
-from .._engine.upkeep_slots import CLOCK, STAMPS
-from .stored_format import Saved
-
-# Any other scalar is a setting, which one run may have as a variable and the next as a schedule.
-_COUNTERS = ("step", "micro_step", "step_counter", "dynamic_scale", CLOCK)
-
-
-class Entry(NamedTuple):
-    variable: Slot
-    spec: SlotSpec
-    first_value: Callable[[], tf.Tensor]
+from .._engine.packing import Slot
+from .._engine.parameters import Parameter, has_value
+from .._engine.upkeep_slots import CLOCK
+from . import load_report
+from .stored_format import COUNTERS, Saved
+from .variable_state import Assignment, VariableState, assign_all
 
 
 @dataclasses.dataclass
@@ -40,7 +33,7 @@ class _Arrival:
 class StoredState:
     """Scalars under their names, and the slots of variable i under `<slot>_<i>`."""
 
-    def __init__(self, kind: str, iterations: Callable[[], Any]) -> None:
+    def __init__(self, kind: str, iterations: Callable[[], Any], first_values: FirstValues) -> None:
         self.kind = kind
         # A wrapper's innermost optimizer, and whether that one will give the warnings they share.
         self.rule = kind
@@ -50,12 +43,12 @@ class StoredState:
         # Inside one, all of its variables. The others' weights also tell which is which.
         self.among: Sequence[Parameter] = ()
         self.scalars: dict[str, tf.Variable] = {}
-        self.parameters: list[Parameter] = []
-        self.slots: list[dict[str, Entry]] = []
+        self.variables: list[VariableState] = []
         self.packs: list[tf.Variable] = []
         self.built = False
         self._counter = iterations
-        self._first_values: dict[str, float] = {}
+        self._first_values = first_values
+        self._first_scalars: dict[str, float] = {}
         self._started_with: dict[str, set[float]] = {}
         self._arrival: _Arrival | None = None
 
@@ -63,14 +56,13 @@ class StoredState:
         self.scalars[name] = variable
         for value in _numbers({name: variable}).values():
             self._note_start(name, [value])
-            self._first_values[name] = value
+            self._first_scalars[name] = value
 
-    def add_variables(self, parameters: Sequence[Parameter], slots: list[dict[str, Entry]]) -> None:
+    def add_variables(self, variables: Sequence[VariableState]) -> None:
+        self.variables, self.built = list(variables), True
         if self.among:
-            own = {p.key: (p, kept) for p, kept in zip(parameters, slots, strict=True)}
-            pairs = [own.get(other.key, (other, {})) for other in self.among]
-            parameters, slots = [p for p, _ in pairs], [kept for _, kept in pairs]
-        self.parameters, self.slots, self.built = list(parameters), slots, True
+            own = {state.parameter.key: state for state in variables}
+            self.variables = [own.get(p.key) or VariableState(p, {}) for p in self.among]
         for name, value in self._settings().items():
             self._note_start(name, [value])
 
@@ -79,8 +71,8 @@ class StoredState:
     def names(self) -> tuple[list[str], list[str]]:
         """Those of the scalars and of the slots. Before `build`, also of what waits for it."""
         waiting = self._waiting
-        counters = [name for name in _COUNTERS if waiting and name in waiting.scalars]
-        slots: Sequence[Iterable[str]] = waiting.slots if waiting else self.slots
+        counters = [name for name in COUNTERS if waiting and name in waiting.scalars]
+        slots = waiting.slots if waiting else [own.specs for own in self.variables]
         return (
             list(dict.fromkeys([*self.scalars, *counters])),
             [f"{slot}_{i}" for i, own in enumerate(slots) for slot in own],
@@ -93,7 +85,9 @@ class StoredState:
         if waiting and name in waiting.scalars:
             return waiting.scalars[name]
         slot, _, index = name.rpartition("_")
-        return waiting.slots[int(index)][slot] if waiting else self.slots[int(index)][slot].variable
+        if waiting:
+            return waiting.slots[int(index)][slot]
+        return self.variables[int(index)].parameter.state[slot]
 
     def header(self) -> Header:
         """Call it eagerly, after `settle`."""
@@ -167,7 +161,7 @@ class StoredState:
         weights_loaded: bool,
     ) -> None:
         """Assigns all that has a place by now, and gives one warning for what is new to say."""
-        _assign(self._scalar_values(arrival))
+        assign_all(self._scalar_values(arrival))
         arrival.assigned_scalars.update(self.scalars)
         if self.built:
             notes += self._place_slots(arrival, incoming, weights_loaded)
@@ -182,31 +176,34 @@ class StoredState:
         match = matching.match(
             ours,
             saved.header.identities,
-            lambda i, j: self._fits(i, saved.slots[j]),
+            lambda i, j: self.variables[i].fits(saved.slots[j]),
             weights_loaded,
         )
         if earlier is not None and not arrival.has_values:
             match = match._replace(sources=dict(match.sources.items() & earlier.items()))
-        _assign(self._slot_values(arrival, match.sources))
+        assign_all(self._slot_values(arrival, match.sources))
         arrival.sources = match.sources
 
-        lags = any(self._lags(i, saved.slots[j]) for i, j in match.sources.items())
-        if weights_loaded or (match.certain and not (lags or self._copies_weights(saved, match))):
+        paired = [(own, saved.slots_of(i, match.sources)) for i, own in enumerate(self.variables)]
+        lags = any(own.lags(stored) for own, stored in paired)
+        copies = any(own.possible_copies(stored) for own, stored in paired)
+        same_paths = matching.same_distinct_paths([v.path for v in ours], saved.header.variables)
+        if weights_loaded or (match.certain and not (lags or copies)):
             self._arrival = None
-        elif not lags and matching.same_distinct_paths(
-            [v.path for v in ours], saved.header.variables
-        ):
+        elif same_paths and not lags:
             # The match will very likely stand, and a traced step would never release the memory.
             saved.forget_values()
             arrival.has_values = False
 
-        notes = self._report(saved, match)
+        notes = load_report.sentences(
+            self.kind, self.scalars, self.variables, saved, match, covers_pairing=not self.rule_warns
+        )
         if earlier not in (None, match.sources) and not self.rule_warns:
             notes.insert(0, "Now that the weights are loaded, the state was matched again.")
         return notes
 
-    def _scalar_values(self, arrival: _Arrival) -> list[tuple[Slot, Any]]:
-        counters = {name: self._first_values.get(name, 0) for name in _COUNTERS}
+    def _scalar_values(self, arrival: _Arrival) -> list[Assignment]:
+        counters = {name: self._first_scalars.get(name, 0) for name in COUNTERS}
         values = counters | arrival.saved.scalars
         return [
             (variable, values[name])
@@ -214,90 +211,33 @@ class StoredState:
             if name in values and arrival.assigned_scalars.get(name) is not variable
         ]
 
-    def _slot_values(self, arrival: _Arrival, sources: matching.Pairs) -> list[tuple[Slot, Any]]:
-        values: list[tuple[Slot, Any]] = []
-        for i, slots in enumerate(self.slots):
-            stored = arrival.saved.slots[sources[i]] if i in sources else {}
-            changed = arrival.sources is None or arrival.sources.get(i) != sources.get(i)
-            if changed := changed or self._lags(i, stored):
-                clock = arrival.saved.scalars.get(CLOCK, 0.0)
-                stored = average_access.as_kept(self.parameters[i], stored, clock)
-            for name, (variable, spec, first_value) in slots.items():
-                if name not in stored and (changed or spec.start != 0):
-                    values.append((variable, first_value()))
-                elif changed and self._converts(i, name, stored):
-                    ours = conversion.to_our_extent(self.parameters[i], stored[name])
-                    values.append((variable, ours))
-                elif changed:
-                    values.append((variable, stored[name]))
+    def _slot_values(self, arrival: _Arrival, sources: matching.Pairs) -> list[Assignment]:
+        values, clock = [], arrival.saved.scalars.get(CLOCK, 0.0)
+        for i, own in enumerate(self.variables):
+            stored = arrival.saved.slots_of(i, sources)
+            same_pair = arrival.sources is not None and arrival.sources.get(i) == sources.get(i)
+            if same_pair and not own.lags(stored):
+                values += own.restarted(own.possible_copies(stored), self._first_values)
+            else:
+                values += own.loaded(stored, clock, self._first_values)
         return values
 
-    def _lags(self, position: int, stored: Mapping[str, np.ndarray]) -> bool:
-        """Whether the file's averages must catch up, with weights that may be yet to load."""
-        return average_access.needs_weights(self.parameters[position], stored)
-
-    def _copies_weights(self, saved: Saved, match: matching.Match) -> bool:
-        """Whether a slot that starts afresh may have copied weights that are yet to load."""
-        return any(
-            entry.spec.start != 0
-            and (i not in match.sources or name not in saved.slots[match.sources[i]])
-            for i, slots in enumerate(self.slots)
-            for name, entry in slots.items()
-        )
-
-    def _fits(self, position: int, stored: Mapping[str, np.ndarray]) -> bool:
-        slots = self.slots[position]
-        return all(
-            slots[name].variable.shape == stored[name].shape
-            or self._converts(position, name, stored)
-            for name in slots.keys() & stored.keys()
-        )
-
-    def _converts(self, position: int, name: str, stored: Mapping[str, np.ndarray]) -> bool:
-        parameter, spec = self.parameters[position], self.slots[position][name].spec
-        return name in stored and conversion.has_other_extent(parameter, spec, stored[name].shape)
-
     def _identities(self, incoming: Mapping[int, str | None]) -> list[matching.Identity]:
-        def fingerprint(i: int) -> str | None:
-            if i in incoming or not (self.slots[i] or self.among):
-                return incoming.get(i)
-            return matching.current_fingerprint(self.parameters[i].variable)
-
-        return [matching.Identity(p.path, fingerprint(i)) for i, p in enumerate(self.parameters)]
+        identities = []
+        for i, own in enumerate(self.variables):
+            fingerprint = incoming.get(i)
+            if i not in incoming and (own.specs or self.among):
+                fingerprint = matching.current_fingerprint(own.parameter.variable)
+            identities.append(matching.Identity(own.parameter.path, fingerprint))
+        return identities
 
     def _updates(self) -> int:
         return int(tf.convert_to_tensor(self._counter()))
 
-    # What the user is told.
-
-    def _report(self, saved: Saved, match: matching.Match) -> list[str]:
-        paths, saved_paths = [p.path for p in self.parameters], saved.header.variables
-        # Averages load whole with or without their clock and stamps.
-        missed = [name for name in _COUNTERS if name != CLOCK]
-        lacking = [f"`{n}`" for n in missed if n in self.scalars and n not in saved.scalars]
-        unused = [f"`{n}`" for n in missed if n in saved.scalars and n not in self.scalars]
-        converted = []
-        for i, j in sorted(match.sources.items()):
-            ours, theirs = self.slots[i], saved.slots[j]
-            needed = [name for name, entry in ours.items() if not entry.spec.dispensable]
-            lacking += [f"`{name}` of '{paths[i]}'" for name in needed if name not in theirs]
-            spare_slots = [name for name in theirs if name not in ours and name != STAMPS.name]
-            unused += [f"`{name}` of '{saved_paths[j]}'" for name in spare_slots]
-            converted += [f"`{n}` of '{paths[i]}'" for n in ours if self._converts(i, n, theirs)]
-
-        notes, untrained = [], not saved_paths and not saved.scalars.get("step")
-        if any(self.slots) and not (self.rule_warns or untrained):
-            taken = set(match.sources.values())
-            fresh = [i for i, own in enumerate(self.slots) if own and i not in match.sources]
-            spare = [j for j, own in enumerate(saved.slots) if own and j not in taken]
-            lacking = [f"all of '{paths[i]}'" for i in fresh] + lacking
-            unused = [f"state of '{saved_paths[j]}'" for j in spare] + unused
-            notes += load_warnings.doubtful_match(self.kind, match.doubt)
-        notes += load_warnings.afresh(self.kind, lacking) + load_warnings.converted(converted)
-        return notes + load_warnings.unused(self.kind, unused)
+    # The settings that are stored, such as the rate.
 
     def _settings(self) -> dict[str, float]:
-        return _numbers({name: v for name, v in self.scalars.items() if name not in _COUNTERS})
+        return _numbers({name: v for name, v in self.scalars.items() if name not in COUNTERS})
 
     def _note_start(self, name: str, values: Iterable[float]) -> None:
         self._started_with.setdefault(name, set()).update(values)
@@ -316,17 +256,3 @@ def _numbers(scalars: Mapping[str, tf.Variable]) -> dict[str, float]:
     """Leaves out any that has no value yet, as the function being traced has made it."""
     with tf.init_scope():
         return {name: v.numpy().item() for name, v in scalars.items() if has_value(v)}
-
-
-def _assign(values: Iterable[tuple[Slot, Any]]) -> None:
-    """Writes each pack once."""
-    whole, packs = [], {}
-    for slot, value in values:
-        if not isinstance(slot, Part):
-            whole.append((slot, value))
-            continue
-        if id(slot.pack) not in packs:
-            packs[id(slot.pack)] = slot.pack, np.array(slot.pack.numpy())
-        packs[id(slot.pack)][1][slot.offset : slot.end] = conversion.as_array(value).ravel()
-    for variable, value in (*whole, *packs.values()):
-        assign_everywhere(variable, value)
