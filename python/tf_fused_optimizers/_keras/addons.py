@@ -23,7 +23,9 @@ def honoured(arguments: dict[str, Any]) -> dict[str, Any]:
     arguments = dict(arguments)
     for name, replacement in _REPLACEMENTS.items():
         value = arguments.pop(name, None)
-        if value is not None and (name in _RENAMED or value):
+        # A rate of 0 is still a rate, but a `decay` of 0 or an empty list asks for nothing.
+        has_effect = value is not None if name in _RENAMED else bool(value)
+        if has_effect:
             raise ValueError(f"A Keras 3 optimizer does not take `{name}`. Use {replacement}.")
     return arguments
 

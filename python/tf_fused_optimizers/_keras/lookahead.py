@@ -15,7 +15,7 @@ from .._engine.routing import Router
 from .._engine.slots import SlotSpec
 from .._engine.slow_weights import SlowWeights
 from .._engine.step import Share
-from . import addons
+from . import addons, rates
 from .base import refuse_if_all_missing, register, unconverted
 from .rule_optimizer import RuleOptimizer
 from .stacking import Stackable
@@ -75,7 +75,7 @@ class Lookahead(Stackable):
             optimizer = keras.optimizers.get(optimizer)
         if not isinstance(optimizer, keras.optimizers.Optimizer):
             raise TypeError(f"`optimizer` must be a Keras 3 optimizer, but is {optimizer!r}.")
-        super().__init__(learning_rate=float, name=name)
+        super().__init__(learning_rate=rates.placeholder, name=name)
         self.inner_optimizer = optimizer
         self._start_wrapping("Lookahead")
         self._own_router = Router(None)
@@ -116,17 +116,23 @@ class Lookahead(Stackable):
         else:
             self._apply_around_other(grads, trainable_variables)
 
+    def _innermost_rules(self) -> list[RuleOptimizer]:
+        return [rule for *_, rule in chains(self) if isinstance(rule, RuleOptimizer)]
+
+    def _round_as_the_rules_do(self) -> None:
+        """Call before a sync. A rule's `stochastic_rounding` can be assigned at any time."""
+        for rule in self._innermost_rules():
+            traits.round_alike(self._parameters.by_key, rule._parameters.by_key)
+
     def _slow_weights(self, inside: Router | None, by_rows: bool = False) -> SlowWeights:
         """`inside` is the router of the rule inside, if that is one of ours."""
         router = inside if inside and self.fused in (None, inside.fused) else self._own_router
-        for *_, rule in chains(self):
-            if isinstance(rule, RuleOptimizer):
-                traits.round_alike(self._parameters.by_key, rule._parameters.by_key)
         return SlowWeights(
             self._parameters.by_key, self.sync_period, self.slow_step_size, router, by_rows
         )
 
     def _all_slow_weights(self) -> SlowWeights:
+        self._round_as_the_rules_do()
         innermost = chains(self)[0][-1]
         ours = isinstance(innermost, RuleOptimizer)
         return self._slow_weights(innermost._router if ours else None)
@@ -137,6 +143,7 @@ class Lookahead(Stackable):
         for variable in variables:
             self._find(variable)
         shares = self.inner_optimizer._shares(grads, variables)
+        self._round_as_the_rules_do()
         for share in shares:
             overwrites = share.step.average and share.step.average.overwrite_frequency
             by_rows = not (self._synced_from_outside or overwrites)
@@ -148,13 +155,12 @@ class Lookahead(Stackable):
         refuse_if_all_missing(grads)
         variables = self._resolve(variables)
         gradients = self._pair_up(grads, variables)
-        rules = [chain[-1] for chain in chains(self) if isinstance(chain[-1], RuleOptimizer)]
         lookahead.around(
             self._all_slow_weights(),
             gradients,
             lambda: self.iterations,
             lambda: self.inner_optimizer.apply(grads, variables),
-            [rule._step(rule.iterations) for rule in rules],
+            [rule._step(rule.iterations) for rule in self._innermost_rules()],
             [average for rule in _rules_in(self) if (average := rule._moving_average())],
         )
 

@@ -1,7 +1,6 @@
 """Several rules, each on its own variables, in one step."""
 
 import types
-import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
@@ -12,15 +11,12 @@ from .. import _arguments, _hooks, _settings
 from .._engine import exclusions
 from .._engine.parameters import Parameter
 from .._engine.step import Share
-from . import hooks, internals, rates, settings
+from . import hooks, internals, multi_parts, rates, settings
 from .base import register, unconverted
-from .lookahead import Lookahead
-from .rule_optimizer import RuleOptimizer
+from .multi_parts import Labelled, Part, rule_of
+from .multi_rates import ProportionalRates
 from .wrapper import Holder
 
-Part = RuleOptimizer | Lookahead
-
-# In a config, only while the rates cannot tell them.
 _RATIOS = "learning_rate_ratios"
 
 
@@ -63,24 +59,23 @@ class MultiOptimizer(_settings.Checked, internals.OffersAverages, Holder):
             )
         if not isinstance(rules, Mapping):
             raise TypeError(f"`rules` must map patterns to optimizers, but is {rules!r}.")
-        super().__init__(learning_rate=float, name=name)
+        super().__init__(learning_rate=rates.placeholder, name=name)
         self._patterns = _arguments.patterns("rules", list(rules)) or []
         # Keras's files and TensorFlow's checkpoints find the parts under these attributes.
         self._names = ["default", *(f"rule_{position}" for position in range(len(rules)))]
         self.default = default
         for attribute, part in zip(self._names[1:], rules.values(), strict=True):
             setattr(self, attribute, part)
-        _refuse_unfit_parts(self._labelled_parts())
+        multi_parts.refuse_unfit(self._labelled_parts())
         self._start_holding("MultiOptimizer")
         self._stored.patterns = list(self._patterns)
         # For the key of each variable, the position of its part.
         self._places: dict[Any, int] = {}
-        self._ratios: list[float] | None = None
-        self._note_ratios()
+        self._rates = ProportionalRates(self._labelled_parts())
         self._constructed = True
         self.global_clipnorm = global_clipnorm
         self._refuse_conflicts()
-        self._warn_of_separate_norms()
+        multi_parts.warn_of_separate_norms(self._labelled_parts())
 
     # The parts.
 
@@ -96,7 +91,7 @@ class MultiOptimizer(_settings.Checked, internals.OffersAverages, Holder):
         """The default is first."""
         return list(self._held().values())
 
-    def _labelled_parts(self) -> list[tuple[str, Part]]:
+    def _labelled_parts(self) -> Labelled:
         labels = ["`default`", *(f"`rules[{pattern!r}]`" for pattern in self._patterns)]
         return list(zip(labels, self._parts(), strict=True))
 
@@ -147,37 +142,7 @@ class MultiOptimizer(_settings.Checked, internals.OffersAverages, Holder):
 
     def _refuse_conflicts(self) -> None:
         """A part's setting can be assigned at any time, so each step asks again."""
-        for label, part in self._labelled_parts():
-            factor = part.loss_scale_factor
-            if part is not self.default and not (factor is None or self._is_loss_scale(factor)):
-                raise ValueError(
-                    f"A MultiOptimizer has one loss scale, but {label} has a `loss_scale_factor` "
-                    "of its own. Give it to `default` alone."
-                )
-            if not self.global_clipnorm:
-                continue
-            if clipping := [name for name in _settings.CLIPPING if getattr(part, name)]:
-                raise ValueError(
-                    f"Only one of the MultiOptimizer's `global_clipnorm` and the `{clipping[0]}` "
-                    f"of {label} can be set."
-                )
-            if part.gradient_accumulation_steps != self.default.gradient_accumulation_steps:
-                raise ValueError(
-                    "`global_clipnorm` needs all gradients in the same update, but `default` and "
-                    f"{label} differ in their `gradient_accumulation_steps`."
-                )
-
-    def _is_loss_scale(self, factor: Any) -> bool:
-        numbers = isinstance(factor, float) and isinstance(self.loss_scale_factor, float)
-        return numbers and factor == self.loss_scale_factor
-
-    def _warn_of_separate_norms(self) -> None:
-        if sum(bool(part.global_clipnorm) for part in self._parts()) > 1:
-            warnings.warn(
-                "Each `global_clipnorm` in this MultiOptimizer covers only its own optimizer's "
-                "gradients. For one norm over all, give it to the MultiOptimizer instead.",
-                stacklevel=3,
-            )
+        multi_parts.refuse_conflicts(self._labelled_parts(), self.global_clipnorm)
 
     @property
     def loss_scale_factor(self) -> Any:
@@ -211,39 +176,7 @@ class MultiOptimizer(_settings.Checked, internals.OffersAverages, Holder):
 
     @learning_rate.setter
     def learning_rate(self, rate: Any) -> None:
-        if not tf.executing_eagerly():
-            raise RuntimeError(
-                "Inside a `tf.function`, set the `learning_rate` of each optimizer in a "
-                "MultiOptimizer."
-            )
-        rate = rates.check(tf.convert_to_tensor(rate) if tf.is_tensor(rate) else rate)
-        if callable(rate):
-            raise TypeError("Give a schedule to each optimizer in a MultiOptimizer.")
-        if scheduled := self._scheduled():
-            raise TypeError(
-                f"The learning rate of {scheduled[0]} follows a schedule, so the MultiOptimizer's "
-                "cannot be set to a number. Construct that optimizer with a number instead."
-            )
-        self._note_ratios()
-        if self._ratios is None:
-            raise ValueError(
-                "The rate of `default` is 0, so the other rates cannot keep their proportion to "
-                "it. Construct it with the rate that goes with theirs."
-            )
-        for part, ratio in zip(self._parts(), self._ratios, strict=True):
-            part.learning_rate = rate * ratio
-
-    def _scheduled(self) -> list[str]:
-        labelled = self._labelled_parts()
-        return [label for label, part in labelled if callable(internals.given_rate(_rule_of(part)))]
-
-    def _note_ratios(self) -> None:
-        """Keeps each rate's ratio to the default's, for when a warm-up has set them all to 0."""
-        with tf.init_scope():
-            if tf.executing_eagerly() and not self._scheduled():
-                values = [float(part.learning_rate.numpy()) for part in self._parts()]
-                if values[0] > 0:
-                    self._ratios = [value / values[0] for value in values]
+        self._rates.assign(rate)
 
     def effective_learning_rate(self, variable: Any) -> tf.Tensor:
         """That of the variable's own optimizer."""
@@ -289,7 +222,7 @@ class MultiOptimizer(_settings.Checked, internals.OffersAverages, Holder):
     def _averages_for_keras(self) -> Iterator[Any]:
         """Keras wants one of every variable. One without gets a copy of itself, for the swap."""
         averages: dict[Any, Any] = {}
-        for rule in map(_rule_of, self._parts()):
+        for rule in map(rule_of, self._parts()):
             if rule.use_ema:
                 keys = rule._parameters.by_key
                 averages.update(zip(keys, rule._averages_for_keras(), strict=True))
@@ -317,8 +250,8 @@ class MultiOptimizer(_settings.Checked, internals.OffersAverages, Holder):
             "rules": [[pattern, serialize(part)] for pattern, part in self.rules.items()],
             "global_clipnorm": self.global_clipnorm,
         }
-        if self._ratios and not self._scheduled() and float(self.learning_rate) == 0:
-            config[_RATIOS] = list(self._ratios)
+        if ratios := self._rates.ratios_to_store():
+            config[_RATIOS] = ratios
         return config
 
     @classmethod
@@ -330,31 +263,5 @@ class MultiOptimizer(_settings.Checked, internals.OffersAverages, Holder):
         default, ratios = made(config.pop("default")), config.pop(_RATIOS, None)
         rules = {pattern: made(part) for pattern, part in config.pop("rules")}
         optimizer = cls(default, rules, **config)
-        optimizer._ratios = optimizer._ratios or ratios
+        optimizer._rates.take_stored(ratios)
         return optimizer
-
-
-def _rule_of(part: Any) -> Any:
-    return part.inner_optimizer if isinstance(part, Lookahead) else part
-
-
-def _refuse_unfit_parts(parts: Iterable[tuple[str, Any]]) -> None:
-    first_use: dict[int, str] = {}
-    for label, part in parts:
-        rule = _rule_of(part)
-        if isinstance(rule, keras.optimizers.LossScaleOptimizer):
-            raise TypeError(
-                f"A MultiOptimizer has one loss scale, but {label} has its own. Write "
-                "`tfo.LossScaleOptimizer(tfo.MultiOptimizer(...))`."
-            )
-        if not isinstance(rule, RuleOptimizer):
-            raise TypeError(
-                f"{label} must be one of this package's Keras 3 rules, such as `tfo.Adam`, or one "
-                "Lookahead around one. Only those can share a step in which all update or none "
-                f"does. It {'is' if rule is part else 'holds'} {rule!r}."
-            )
-        if first_use.setdefault(id(rule), label) != label:
-            raise ValueError(
-                f"{first_use[id(rule)]} and {label} are the same optimizer. Make one for each, or "
-                "join their patterns with `|`."
-            )

@@ -9,6 +9,11 @@ from .. import _arguments
 Schedule = keras.optimizers.schedules.LearningRateSchedule
 
 
+def placeholder() -> float:
+    """The rate that Keras's constructor is given. For a function, it makes no variable."""
+    return 0.0
+
+
 def check(rate: Any, name: str = "learning_rate") -> Any:
     """Returns a float, a schedule or a function."""
     if _arguments.is_schedule(name, rate, Schedule, "keras"):

@@ -59,7 +59,8 @@ class Stackable(_settings.Checked, Wrapper):
     def _begin_step(self) -> None:
         """Refuses here and not in the constructor, so that a file of such a stack still loads."""
         hooks.refuse_uncalled(self)
-        if len(self._loss_scalers()) > (0 if self._under_loss_scale else 1):
+        scalers = len(self._loss_scalers())
+        if scalers > 1 or (scalers == 1 and self._under_loss_scale):
             raise ValueError(
                 "The gradients would be unscaled twice. Use one LossScaleOptimizer, as the "
                 "outermost wrapper: `tfo.LossScaleOptimizer(tfo.Lookahead(optimizer))`. Under "
