@@ -196,7 +196,12 @@ class StoredState:
             arrival.has_values = False
 
         notes = load_report.sentences(
-            self.kind, self.scalars, self.variables, saved, match, covers_pairing=not self.rule_warns
+            self.kind,
+            self.scalars,
+            self.variables,
+            saved,
+            match,
+            covers_pairing=not self.rule_warns,
         )
         if earlier not in (None, match.sources) and not self.rule_warns:
             notes.insert(0, "Now that the weights are loaded, the state was matched again.")
