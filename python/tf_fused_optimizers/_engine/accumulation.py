@@ -25,8 +25,8 @@ class Accumulation(NamedTuple):
     counter: tf.Variable
 
 
-def slots_for(parameter: Parameter, rule: Rule, lazy: bool) -> list[SlotSpec]:
-    tells_rows_apart = lazy or not rule.moves_unlisted_rows
+def slots_for(parameter: Parameter, rule: Rule) -> list[SlotSpec]:
+    tells_rows_apart = parameter.lazy or not rule.moves_unlisted_rows
     return [SUM, LISTED] if tells_rows_apart and parameter.shape.rank > 0 else [SUM]
 
 

@@ -3,15 +3,14 @@
 from collections.abc import Sequence
 
 from . import graph
-from .averaging import MovingAverage
 from .inputs import Gate
 from .parameters import Gradient
 from .portable import rows
+from .step import Share
 
 
-def run(gradients: Sequence[Gradient], average: MovingAverage | None, gate: Gate) -> graph.Ops:
-    updated = [gradient for gradient in gradients if not gradient.parameter.overwritten]
-    overwrites = [gradient for gradient in gradients if gradient.parameter.overwritten]
+def run(share: Share, gate: Gate) -> graph.Ops:
+    updated, overwrites, average = share.updated, share.overwrites, share.step.average
 
     def finish() -> graph.Ops:
         ops = constrain(updated) + [_overwrite(gradient) for gradient in overwrites]

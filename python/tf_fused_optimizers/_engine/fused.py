@@ -1,7 +1,7 @@
 """The calls of the fused ops, each on one group."""
 
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -16,14 +16,23 @@ from .packing import Part
 from .parameters import Parameter
 from .slots import SlotSpec
 
+# A `clip_value` that the ops take for infinity, which `enable_check_numerics` would blame.
+NO_CLIPPING = sys.float_info.max
+# In `state_offsets`, for a slot that is a variable of its own.
+_NOT_PACKED = -1
+
+
+def update_op(op_name: str, sparse: bool) -> Callable[..., Any]:
+    prefix = "ResourceSparseApply" if sparse else "ResourceApply"
+    return getattr(library.ops, prefix + op_name)
+
 
 class FusedUpdate:
     def __init__(self, group: Group, inputs: Inputs, gate: Gate) -> None:
         rule, parameters = inputs.rule, group.parameters
         self.device = group.device
         self._skip = gate.skip
-        prefix = "ResourceSparseApply" if group.sparse else "ResourceApply"
-        self._op = getattr(library.ops, prefix + rule.op_name)
+        self._op = update_op(rule.op_name, group.sparse)
         scales = np.ones(len(parameters))
         if inputs.scales is not None:
             scales = tf.gather(inputs.scales, np.array(group.positions, np.int64))
@@ -35,8 +44,7 @@ class FusedUpdate:
             **inputs.arguments,
             "weight_decay": inputs.weight_decay * np.array([p.decayed for p in parameters], float),
             "grad_scale": scales,
-            # The op takes this for infinity, which `enable_check_numerics` would blame.
-            "clip_value": inputs.clip_value or sys.float_info.max,
+            "clip_value": inputs.clip_value or NO_CLIPPING,
         }
         if group.sparse:
             fused_lookups.replace_all()
@@ -120,5 +128,6 @@ def _state(group: Group, specs: Iterable[SlotSpec]) -> dict[str, Any]:
     for name in (spec.name for spec in specs):
         stored = [p.state[name] for p in parameters if name in p.state]
         arguments[name] = [slot.handle for slot in stored]
-        offsets += [slot.offset if isinstance(slot, Part) else -1 for slot in stored]
-    return {**arguments, "state_offsets": offsets if max(offsets, default=-1) >= 0 else []}
+        offsets += [slot.offset if isinstance(slot, Part) else _NOT_PACKED for slot in stored]
+    any_packed = any(offset != _NOT_PACKED for offset in offsets)
+    return {**arguments, "state_offsets": offsets if any_packed else []}

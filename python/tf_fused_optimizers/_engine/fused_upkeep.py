@@ -1,6 +1,5 @@
 """The calls of the fused ops that keep up the averages and the sums, each on one group."""
 
-import sys
 from typing import Any
 
 import numpy as np
@@ -8,6 +7,7 @@ import tensorflow as tf
 
 from .._library import library
 from . import graph, target
+from .fused import NO_CLIPPING, update_op
 from .groups import Group
 from .upkeep_slots import AVERAGE, LISTED, STAMPS, SUM
 
@@ -34,8 +34,7 @@ def add(
     operands = {**group.operands, "order": [], "lazy": True} if group.sparse else {}
     operands["grad"] = [tf.cast(values, dtype) for values in group.operands["grad"]]
     with target.fused_op_on(group.device):
-        apply = "ResourceSparseApplySGDW" if group.sparse else "ResourceApplySGDW"
-        op = getattr(library.ops, apply)(
+        op = update_op("SGDW", group.sparse)(
             var=_handles(group, SUM.name),
             velocity=[],
             **operands,
@@ -44,7 +43,7 @@ def add(
             momentum=0.0,
             weight_decay=np.zeros(count),
             grad_scale=np.ones(count) if scale is None else tf.fill([count], scale),
-            clip_value=sys.float_info.max,
+            clip_value=NO_CLIPPING,
             skip=skip,
             check_only=check_only,
             paths=group.paths,

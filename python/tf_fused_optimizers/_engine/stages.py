@@ -54,7 +54,7 @@ def update(shares: Sequence[Share], scaling: Scaling, stop: graph.Flag = False) 
         done += updating.run(calls, lookaheads, averages)
     with graph.after(done):
         for share, gate in zip(shares, gates, strict=True):
-            done += finishing.run(share.gradients, share.step.average, gate)
+            done += finishing.run(share, gate)
     with graph.after(done):
         counted = zip(shares, counts, gates, strict=True)
         ops = [_count(share.step.counter, made, gate) for share, made, gate in counted]

@@ -223,7 +223,7 @@ class ConfiguredRule(_settings.OfRule, BaseOptimizer):
         if self.use_ema and not parameter.overwritten:
             yield from averaging.slots_for(parameter)
         if self.gradient_accumulation_steps:
-            yield from accumulation.slots_for(parameter, self._rule, parameter.lazy)
+            yield from accumulation.slots_for(parameter, self._rule)
 
     # The config.
 
