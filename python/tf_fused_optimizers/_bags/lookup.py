@@ -51,7 +51,8 @@ def look_up(table: Any, ids: Any, weights: Any, combiner: str, mask_zero: bool) 
     check_combiner(combiner)
     device = _device(table)
     with tf.name_scope("embedding_bag"):
-        if not _is_remote(table, device):
+        remote = _is_remote(table, device)
+        if not remote:
             # Not a variable's `sparse_read`, which would make every later read of it a copy.
             table = tf.convert_to_tensor(table)
         _check_table(table)
@@ -63,7 +64,7 @@ def look_up(table: Any, ids: Any, weights: Any, combiner: str, mask_zero: bool) 
         if weights is not None and combiner != "sum":
             sizes = bags.sum(weights if combiner == "mean" else tf.square(weights))
             weights *= bags.spread(_reciprocal(sizes, combiner))
-        if _is_remote(table, device):
+        if remote:
             pooled = bags.sum(sums.weighted(tf.nn.embedding_lookup(table, bags.ids), weights))
         else:
             pooled = _pool(table, bags, weights, device)
@@ -84,9 +85,11 @@ def _check_table(table: Any) -> None:
 
 
 def _device(table: Any) -> str:
-    value = getattr(table, "value", table)  # A Keras variable has no device of its own.
-    device = getattr(table if callable(value) else value, "device", "")
-    return device if tf.is_tensor(table) else ""
+    if not tf.is_tensor(table):
+        return ""
+    # A Keras variable's device is that of its `value`, which in TensorFlow's is a method.
+    value = getattr(table, "value", table)
+    return getattr(table if callable(value) else value, "device", "")
 
 
 def _is_remote(table: Any, device: str) -> bool:
@@ -130,7 +133,10 @@ def _pool(table: tf.Tensor, bags: Bags, weights: tf.Tensor | None, device: str) 
 
         factors = tf.stop_gradient(weights[0]) if weights else None
         rows = tf.stop_gradient(table)
-        total = (sums.on_cpu if on_cpu and not single else sums.at_once)(rows, bags, factors)
+        if on_cpu and not single:
+            total = sums.on_cpu(rows, bags, factors)
+        else:
+            total = sums.at_once(rows, bags, factors)
         if on_cpu and bags.members is None:
             total = fused_lookups.replaceable(total, rows, bags.ids, factors)
         total.set_shape(shape)

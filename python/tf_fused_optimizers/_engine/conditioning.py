@@ -81,7 +81,10 @@ def any_overflowed(groups: Sequence[Group], router: Router) -> tf.Tensor:
 
 def _squared_norms(groups: Sequence[Group], router: Router) -> tf.Tensor:
     """A wide number for each gradient of the step, finite only if the gradient is."""
-    parts = [(fused if router.is_fused(g.device) else portable).squared_norms(g) for g in groups]
+    parts = []
+    for group in groups:
+        path = fused if router.is_fused(group.device) else portable
+        parts.append(path.squared_norms(group))
     if len(parts) == 1:
         return parts[0]
     positions = [position for group in groups for position in group.positions]

@@ -77,8 +77,10 @@ def negate(flag: Flag) -> Flag:
 
 
 def either(first: Flag, second: Flag) -> Flag:
-    if first is False or second is False:
-        return second if first is False else first
+    if first is False:
+        return second
+    if second is False:
+        return first
     return tf.logical_or(first, second)
 
 
@@ -87,6 +89,7 @@ def false_after(variables: Iterable[tf.Variable]) -> Flag:
     if not target.in_xla():
         return False
     firsts = (tf.reshape(read(v), [-1])[0] for v in variables if v.shape.num_elements() > 0)
+    # No number is greater than infinity, but XLA does not fold the comparison away.
     return functools.reduce(either, (first > float("inf") for first in firsts), False)
 
 
@@ -119,11 +122,8 @@ def wide_scalar(value: Any) -> tf.Tensor:
 
 def with_shape(x: tf.Tensor, shape: list[int | None]) -> tf.Tensor:
     """Makes a shape static. Uncompiled, the caller has checked it; only axis 0 may be None."""
-    if (
-        x.shape.rank is not None
-        and x.shape.as_list()[1:] == shape[1:]
-        and (None in shape or x.shape == shape)
-    ):
+    rows_agree = x.shape.rank is not None and x.shape.as_list()[1:] == shape[1:]
+    if rows_agree and (None in shape or x.shape == shape):
         return x
     if target.in_xla():
         return tf.ensure_shape(x, shape)

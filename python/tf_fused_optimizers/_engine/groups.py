@@ -79,6 +79,9 @@ def group(gradients: Sequence[Gradient]) -> list[Group]:
         open_groups[key].gradients.append(gradient)
         open_groups[key].positions.append(position)
     if tf.executing_eagerly():
-        split = ([g] if habits.admits(g.parameters) else g.one_by_one() for g in groups)
-        groups = [found for parts in split for found in parts]
-    return sorted(groups, key=lambda found: -len(found.positions))
+        groups = [found for whole in groups for found in _for_eager_calls(whole)]
+    return sorted(groups, key=lambda found: len(found.positions), reverse=True)
+
+
+def _for_eager_calls(whole: Group) -> list[Group]:
+    return [whole] if habits.admits(whole.parameters) else whole.one_by_one()

@@ -32,7 +32,8 @@ def admits(parameters: Sequence[Parameter]) -> bool:
         leader.times_in_a_row = leader.times_in_a_row + 1 if key == leader.waiting else 1
         leader.waiting = key
         members = [_histories.setdefault(parameter, _History()) for parameter in parameters]
-        if leader.times_in_a_row <= 2 ** (max(m.lists_joined for m in members) - FREE_LISTS):
+        excess = max(member.lists_joined for member in members) - FREE_LISTS
+        if excess >= 0 and leader.times_in_a_row <= 2**excess:
             return False
         leader.admitted.add(key)
         for member in members:

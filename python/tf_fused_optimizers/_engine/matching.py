@@ -34,7 +34,10 @@ def fingerprint(weights: tf.Tensor) -> str | None:
     """A hash of a sample. A constant tells nothing, as many variables start as the same one."""
     flat = tf.reshape(weights, [-1])
     # An odd stride does not stay in one column of a table whose width is a power of two.
-    sample = flat[:: flat.shape[0] // _SAMPLE_SIZE | 1].numpy().astype("<f4")
+    stride = flat.shape[0] // _SAMPLE_SIZE
+    if stride % 2 == 0:
+        stride += 1
+    sample = flat[::stride].numpy().astype("<f4")
     if np.unique(sample).size < 2:
         return None
     return hashlib.blake2b(sample.tobytes(), digest_size=8).hexdigest()

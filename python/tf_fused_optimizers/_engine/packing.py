@@ -81,7 +81,7 @@ def plan(slots: Sequence[tuple[Hashable, int]]) -> list[Layout]:
 
 
 def aligned(offset: int) -> int:
-    return -(-offset // _ALIGNMENT) * _ALIGNMENT
+    return math.ceil(offset / _ALIGNMENT) * _ALIGNMENT
 
 
 def with_parts(flat: tf.Tensor, values: dict[Part, Any]) -> tf.Tensor:

@@ -33,7 +33,8 @@ def touch_all_rows(parameters: Iterable[Parameter]) -> None:
 def in_place_of_fast(weights: SlowWeights, updates_made: Callable[[], Any]) -> Iterator[None]:
     if not tf.executing_eagerly():
         raise RuntimeError("Enter `use_slow_weights` outside of any `tf.function`.")
-    before, fast = int(tf.convert_to_tensor(updates_made())), []
+    before = int(tf.convert_to_tensor(updates_made()))
+    fast = []
     try:
         for parameter, slow in _with_slow_weights(weights):
             fast.append((parameter.variable, value_of(parameter.variable)))

@@ -43,10 +43,11 @@ def _warning(gradient: Gradient, asked: bool) -> str | None:
 def _is_lazy_table(parameter: Parameter, asked: bool) -> bool:
     if not (asked or parameter.lazy) or parameter.shape.rank < 2 or parameter.shape[0] < LARGE:
         return False
-    # Keras calls the matrices that it multiplies by "kernel". Any other may be looked up, but a
-    # rule that is lazy by itself, such as Adagrad, is no sign of that.
     name = parameter.path.rpartition("/")[2]
-    return "kernel" not in name if asked else "embeddings" in name
+    if asked:  # Keras calls the matrices that it multiplies by "kernel". Any other may be a table.
+        return "kernel" not in name
+    # A rule that is lazy by itself, such as Adagrad, is no sign of a lookup.
+    return "embeddings" in name
 
 
 def _is_cast_before_its_lookup(gradient: Gradient) -> bool:

@@ -1,6 +1,5 @@
 """One update by one rule or several, in stages: check, condition, update, finish, count."""
 
-import functools
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -71,23 +70,27 @@ def checked_counts(
     Under XLA, all of them wait for the checks of every share, and for its `awaited` gradients.
     """
     counts = [graph.read(counter) for counter in counters]
-    routes = (s.step.router.is_fused(found.device) for s in shares for found in s.groups)
-    if not (target.in_xla() and any(routes)):
+    are_fused = (s.step.router.is_fused(found.device) for s in shares for found in s.groups)
+    if not (target.in_xla() and any(are_fused)):
         return counts, False
     steps = [share.step for share in shares if share.gradients]
     gradients = [gradient for own in awaited for gradient in own]
     settings = [step.varying for step in steps]
     first = checks.checked_count(counts[0], joint_rate(steps), settings, gradients)
     others = [checks.count_after([first], count) for count in counts[1:]]
-    out_of_range = map(checks.any_out_of_range, settings)
-    return [first, *others], functools.reduce(graph.either, out_of_range, first < 0)
+    refused = first < 0
+    for own in settings:
+        refused = graph.either(refused, checks.any_out_of_range(own))
+    return [first, *others], refused
 
 
 def _check_what_no_op_does(share: Share) -> graph.Ops:
     unfused = [found for found in share.groups if not share.step.router.is_fused(found.device)]
     gradients = [gradient for found in unfused for gradient in found.gradients]
     done = checks.check_gradients([*gradients, *share.overwrites])
-    return done + (checks.check_scalars(share.step.varying, unfused[0].device) if unfused else [])
+    if unfused:
+        done += checks.check_scalars(share.step.varying, unfused[0].device)
+    return done
 
 
 def _count(counter: tf.Variable, made: tf.Tensor, gate: Gate) -> Any:

@@ -41,10 +41,11 @@ def calls_for(groups: Sequence[Group], router: Router, inputs: Inputs, gate: Gat
             "than half of its spacing. Pass `stochastic_rounding=True` to keep them on average, or "
             "use mixed precision. (`stochastic_rounding=False` rounds so without this warning.)"
         )
-    return [
-        (FusedUpdate if router.is_fused(group.device) else PortableUpdate)(group, inputs, gate)
-        for group in groups
-    ]
+    calls: list[Call] = []
+    for group in groups:
+        kind = FusedUpdate if router.is_fused(group.device) else PortableUpdate
+        calls.append(kind(group, inputs, gate))
+    return calls
 
 
 def run(

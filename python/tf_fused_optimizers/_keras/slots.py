@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
 import keras
@@ -18,6 +18,13 @@ from . import internals
 def _outside_the_trace(create_variable: Callable[..., tf.Variable], **kwargs: Any) -> tf.Variable:
     """A `tf.function` that sees a variable being made traces again, even after `init_scope`."""
     return create_variable(**{**kwargs, "experimental_enable_variable_lifting": False})
+
+
+def _kind_of_pack(parameter: Parameter, spec: SlotSpec) -> Hashable:
+    """What the slots of one pack agree in. None for a slot that stays a variable of its own."""
+    if not spec.packable:
+        return None
+    return parameter.variable.device, spec.dtype(parameter.dtype), spec.start
 
 
 def create(
@@ -41,9 +48,7 @@ def create(
             ).value
 
     shapes = [spec.shape(parameter.shape) for parameter, spec in wanted]
-    kinds = [
-        (p.variable.device, s.dtype(p.dtype), s.start) if s.packable else None for p, s in wanted
-    ]
+    kinds = [_kind_of_pack(parameter, spec) for parameter, spec in wanted]
     plan = packing.plan(list(zip(kinds, map(math.prod, shapes), strict=True)))
     packs, parts = [], {}
     for number, layout in enumerate(plan):
@@ -54,9 +59,10 @@ def create(
         for position, offset in layout.offsets.items():
             parts[position] = packing.Part(packs[-1], offset, shapes[position])
     for position, (parameter, spec) in enumerate(wanted):
-        value = functools.partial(first_values.of, parameter, spec)
-        name = f"{parameter.path}_{spec.name}"
-        parameter.state[spec.name] = parts.get(position) or add(
-            position, shapes[position], value, name
-        )
+        if position in parts:
+            parameter.state[spec.name] = parts[position]
+        else:
+            value = functools.partial(first_values.of, parameter, spec)
+            name = f"{parameter.path}_{spec.name}"
+            parameter.state[spec.name] = add(position, shapes[position], value, name)
     return packs

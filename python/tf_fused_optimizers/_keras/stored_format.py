@@ -1,6 +1,5 @@
 """An optimizer's state as a file holds it. docs/saving.md gives the format."""
 
-import itertools
 import math
 import re
 from collections.abc import Callable, Mapping
@@ -23,19 +22,11 @@ class Saved:
     """One optimizer's part of one file, in host memory."""
 
     def __init__(self, header: Header, arrays: Mapping[str, np.ndarray]) -> None:
-        packs = {pack for pack, _, _ in header.packed.values()}
-        needed = {*header.scalars, *header.slots, *packs} - header.packed.keys()
-        if missing := sorted(needed - arrays.keys()):
-            raise damaged(f"it lacks {some(f'`{name}`' for name in missing)}")
-        arrays = {name: array for name, array in arrays.items() if name not in packs} | {
-            name: arrays[pack][offset : offset + math.prod(shape)].reshape(shape)
-            for name, (pack, offset, shape) in header.packed.items()
-        }
         self.header = header
         self.scalars: dict[str, np.ndarray] = {}
         # For each of the header's variables, by the slot's name.
         self.slots: list[dict[str, np.ndarray]] = [{} for _ in header.variables]
-        for name, array in arrays.items():
+        for name, array in _unpacked(header, arrays).items():
             slot = None if name in header.scalars else _SLOT_NAME.fullmatch(name)
             if slot and int(slot[2]) < len(self.slots):
                 self.slots[int(slot[2])][slot[1]] = array
@@ -52,6 +43,18 @@ class Saved:
         """Frees the slots' memory, and keeps their names and shapes."""
         for own in self.slots:
             own.update({name: np.broadcast_to(0, array.shape) for name, array in own.items()})
+
+
+def _unpacked(header: Header, arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """A file's entries, with each pack cut into its slots. Refuses a file that lacks any."""
+    packs = {pack for pack, _, _ in header.packed.values()}
+    needed = {*header.scalars, *header.slots, *packs} - header.packed.keys()
+    if missing := sorted(needed - arrays.keys()):
+        raise damaged(f"it lacks {some(f'`{name}`' for name in missing)}")
+    entries = {name: array for name, array in arrays.items() if name not in packs}
+    for name, (pack, offset, shape) in header.packed.items():
+        entries[name] = arrays[pack][offset : offset + math.prod(shape)].reshape(shape)
+    return entries
 
 
 def read_header(store: Any) -> Header | None:
@@ -85,4 +88,7 @@ def _spares_needed(entries: int, variables: int) -> int:
     even, whichever layers are frozen.
     """
     theirs = {scalars + slots * variables for scalars in range(8) for slots in range(6)}
-    return next(n for n in itertools.count(entries) if n % 2 and n not in theirs) - entries
+    total = entries
+    while total % 2 == 0 or total in theirs:
+        total += 1
+    return total - entries

@@ -27,6 +27,10 @@ def _larger(x: Any, y: float) -> Any:
     return tf.maximum(x, y) if tf.is_tensor(x) else max(x, y)
 
 
+def _smaller(x: Any, y: float) -> Any:
+    return tf.minimum(x, y) if tf.is_tensor(x) else min(x, y)
+
+
 # No branch of a `tf.where` below makes a NaN or an infinity, which `check_numerics` would report.
 def _rate(t: tf.Tensor, peak: tf.Tensor, h: Any) -> tf.Tensor:
     if not tf.is_tensor(h.total_steps) and not h.total_steps:
@@ -43,7 +47,7 @@ def _rho_minus(offset: Any, t: tf.Tensor, beta_2: Any) -> tf.Tensor:
     x = k * t
     direct = (limit - offset) - 2 * t * tf.exp(-x) / moments.bias_correction(beta_2, t)
     # Early on those two terms all but cancel, so there rho is t plus a series in x.
-    early = (t - offset) + (_series(-_larger(-k, -1)) - t * _series(tf.minimum(x, 1)))
+    early = (t - offset) + (_series(_smaller(k, 1)) - t * _series(tf.minimum(x, 1)))
     return tf.where(x < 1, early, direct)
 
 

@@ -61,20 +61,20 @@ class PortableUpdate:
         gradient, position = self._group.gradients[member], self._group.positions[member]
         inputs, parameter = self._inputs, gradient.parameter
         dtype = parameter.state_dtype
-        shared = _decay(inputs, parameter), inputs.rule, self._gate.step
+        decay, rule, step = _decay(inputs, parameter), inputs.rule, self._gate.step
         listed = None
         if gradient.indices is None:
             values = graph.with_shape(tf.cast(gradient.values, dtype), parameter.shape.as_list())
-            view = View(parameter, state, self._condition(values, position), *shared)
+            view = View(parameter, state, self._condition(values, position), decay, rule, step)
         else:
             listed = self._group.summed_rows[member]
             listed = listed._replace(values=self._condition(listed.values, position))
             if parameter.lazy:
-                view = RowView(parameter, state, listed, *shared)
+                view = RowView(parameter, state, listed, decay, rule, step)
             else:
-                view = View(parameter, state, rows.densify(parameter, listed), *shared)
-        inputs.rule.update(view, coefficients, arguments)
-        if listed is not None and not parameter.lazy and not inputs.rule.moves_unlisted_rows:
+                view = View(parameter, state, rows.densify(parameter, listed), decay, rule, step)
+        rule.update(view, coefficients, arguments)
+        if listed is not None and not parameter.lazy and not rule.moves_unlisted_rows:
             view.keep_unlisted_weights(rows.listed(parameter, listed))
         return view.commit()
 
