@@ -54,6 +54,9 @@ class CustomCall {
     }
     names_ += "\\00";
   }
+  void AddNames(const Group& group) {
+    for (int i = 0; i < group.size(); ++i) AddName(group.Name(i));
+  }
 
   template <class Call>
   void UpdateVariables(Call& call) {

@@ -3,6 +3,7 @@
 #define TFO_CC_XLA_HLO_VALUE_H_
 
 #include <cstdint>
+#include <functional>
 #include <numeric>
 #include <vector>
 
@@ -27,6 +28,11 @@ inline xla::PrimitiveType TypeOf(xla::XlaOp op) {
 inline Dims DimsOf(xla::XlaOp op) {
   const xla::Shape shape = ShapeOf(op);
   return {shape.dimensions().begin(), shape.dimensions().end()};
+}
+
+inline int64_t Product(const Dims& dims) {
+  return std::accumulate(dims.begin(), dims.end(), int64_t{1},
+                         std::multiplies<>());
 }
 
 // 0, 1, ... below `rank`, without `except`.

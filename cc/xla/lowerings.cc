@@ -16,7 +16,8 @@ void LowerPlainly(const ApplySignature& s, const hlo::Inputs& inputs,
 
 void LowerPlainly(const LookaheadSignature& s, const hlo::Inputs& inputs,
                   hlo::Variables& variables) {
-  (s.is_sync ? hlo::PlainSync : hlo::PlainPrepare)(s, inputs, variables);
+  if (s.is_sync) return hlo::PlainSync(s, inputs, variables);
+  hlo::PlainPrepare(s, inputs, variables);
 }
 
 void LowerPlainly(const UpkeepSignature& s, const hlo::Inputs& inputs,
@@ -53,9 +54,7 @@ class UpdateLowering : public Lowering {
       *data = custom.Variable(input);
       return absl::OkStatus();
     }).IgnoreError();
-    for (int i = 0; s_.sparse() && i < s_.group.size(); ++i) {
-      custom.AddName(s_.group.Name(i));
-    }
+    if (s_.sparse()) custom.AddNames(s_.group);
     custom.UpdateVariables(work);
   }
 
@@ -87,15 +86,14 @@ class SquaredNormsLowering : public Lowering {
       work.orders.push_back(
           custom.Result<int64_t>({work.gradients[i].indices.count}));
     }
-    for (int i = 0; s_.sparse() && i < s_.group.size(); ++i) {
-      custom.AddName(s_.group.Name(i));
-    }
+    if (s_.sparse()) custom.AddNames(s_.group);
     return custom.Compute(work);
   }
 
   // The plain update sorts again, and XLA merges the two sorts.
   xla::XlaOp Plain(const Call& call) const {
-    std::vector<xla::XlaOp> norms, outputs(1);
+    std::vector<xla::XlaOp> norms;
+    std::vector<xla::XlaOp> outputs(1);  // The norms, and then the orders.
     for (int i = 0; i < s_.group.size(); ++i) {
       xla::XlaOp values = call.inputs[i];
       if (s_.sparse()) {

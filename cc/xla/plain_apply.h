@@ -87,8 +87,8 @@ class Element {
   void SetScale(Value scale) { scale_ = scale.As(type_); }
 
   Totals<Value> Total(const Terms<Value>& terms) const {
-    const Dims row(dims_.begin() + s_.lazy, dims_.end());
-    const Value count = Count(xla::F64) * Variables::Product(row);
+    const Value count =
+        Count(xla::F64) * (s_.lazy ? RowSize() : Product(dims_));
     return {SumOfSquares(Counted(terms.weight.op())),
             SumOfSquares(Counted(terms.update.op())), count};
   }
@@ -101,8 +101,7 @@ class Element {
   }
 
   Value MeanOfRows(Value x) const {
-    const Dims row(dims_.begin() + 1, dims_.end());
-    return Value(Sum(x.op(), Axes(dims_.size(), 0))) / Variables::Product(row);
+    return Value(Sum(x.op(), Axes(dims_.size(), 0))) / RowSize();
   }
 
   // Repeats `x` along the axis that it lacks.
@@ -124,6 +123,9 @@ class Element {
   }
 
  private:
+  int64_t RowSize() const {
+    return Product(Dims(dims_.begin() + 1, dims_.end()));
+  }
   Extent ExtentOf(int k) const { return s_.slot(k).extent; }
 
   Value Held(int k) const {
@@ -157,8 +159,7 @@ class Element {
   void Store(int input, Extent extent, xla::XlaOp value) {
     const xla::XlaOp old = Whole(input, extent);
     if (ByRows(extent)) {
-      const xla::XlaOp none = xla::ConstantR0<int64_t>(old.builder(), kNoRow);
-      const xla::XlaOp ids = xla::Select(skip_, none, rows_->ids);
+      const xla::XlaOp ids = UnlessSkipped(skip_, rows_->ids);
       value = ScatterRows(Scatter::kReplace, old, ids, value);
     } else {
       const xla::XlaOp idle =

@@ -70,12 +70,8 @@ inline void PlainPrepare(const LookaheadSignature& s, const Inputs& inputs,
       variables.Write(s.touched + i, touched | xla::Not(skip));
       continue;
     }
-    const xla::XlaOp ids =
-        xla::Select(skip, xla::ConstantR0<int64_t>(skip.builder(), kNoRow),
-                    ValidIds(inputs[s.indices + i], height));
-    const xla::XlaOp marks = xla::Not(Zeros(touched, DimsOf(ids)));
     variables.Write(s.touched + i,
-                    ScatterRows(Scatter::kReplace, touched, ids, marks));
+                    WithMarks(touched, inputs[s.indices + i], skip));
   }
 }
 

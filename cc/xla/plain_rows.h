@@ -56,6 +56,7 @@ inline xla::XlaOp ScatterRows(Scatter how, xla::XlaOp table, xla::XlaOp ids,
   const xla::Shape scalar = xla::ShapeUtil::MakeShape(TypeOf(table), {});
   const xla::XlaOp old = xla::Parameter(combine.get(), 0, scalar, "old");
   const xla::XlaOp fresh = xla::Parameter(combine.get(), 1, scalar, "fresh");
+  // A computation's result is its last op.
   if (how == Scatter::kAdd) xla::Add(old, fresh);
 
   xla::ScatterDimensionNumbers axes;
@@ -86,6 +87,20 @@ inline xla::XlaOp ValidIds(xla::XlaOp indices, int64_t height) {
   return xla::Select(valid, ids, xla::ConstantR0<int64_t>(builder, kNoRow));
 }
 
+inline xla::XlaOp UnlessSkipped(xla::XlaOp skip, xla::XlaOp ids) {
+  return xla::Select(skip, xla::ConstantR0<int64_t>(skip.builder(), kNoRow),
+                     ids);
+}
+
+// Sets the marks of the rows that `indices` lists.
+inline xla::XlaOp WithMarks(xla::XlaOp marks, xla::XlaOp indices,
+                            xla::XlaOp skip) {
+  const xla::XlaOp ids =
+      UnlessSkipped(skip, ValidIds(indices, DimsOf(marks)[0]));
+  return ScatterRows(Scatter::kReplace, marks, ids,
+                     xla::Not(Zeros(marks, DimsOf(ids))));
+}
+
 // Each distinct row once. The other entries have the id kNoRow and zero values.
 struct Rows {
   xla::XlaOp ids, values, valid;
@@ -98,7 +113,8 @@ inline xla::XlaOp TermsInOrder(const GradientInputs& in, const Inputs& inputs,
                                int i, xla::XlaOp values, xla::XlaOp order) {
   if (in.bags == kAbsent) return GatherRows(values, order);
   Dims dims = DimsOf(values);
-  const int64_t num_bags = std::exchange(dims[0], DimsOf(order)[0]);
+  const int64_t num_bags = dims[0];
+  dims[0] = DimsOf(order)[0];
   if (num_bags == 0) return Zeros(values, dims);
   const auto sorted = [&](int list) {
     return GatherRows(Padded(inputs[list + i]), order);

@@ -20,6 +20,7 @@ inline xla::XlaOp CaughtUpRows(xla::XlaOp average, xla::XlaOp weights,
   return SelectRows(xla::Le(stamps, clock), average, caught_up.op());
 }
 
+// Returns `clock`, by way of a term that depends on `average` and is always 0.
 // XLA would copy stamps that it could write before `average` has read them.
 inline xla::XlaOp OnceRead(xla::XlaOp clock, xla::XlaOp average) {
   const Dims zeros(DimsOf(average).size(), 0), ones(zeros.size(), 1);
@@ -28,20 +29,13 @@ inline xla::XlaOp OnceRead(xla::XlaOp clock, xla::XlaOp average) {
   return clock + never.As(xla::F64).op();
 }
 
-// With kNoRow throughout if the call is skipped.
-inline xla::XlaOp IdsToKeepUp(const UpkeepSignature& s, const Inputs& inputs,
-                              int i, int64_t height) {
-  const xla::XlaOp skip = inputs[s.skip];
-  return xla::Select(skip, xla::ConstantR0<int64_t>(skip.builder(), kNoRow),
-                     ValidIds(inputs[s.indices + i], height));
-}
-
 inline void PlainCatchUpListed(const UpkeepSignature& s, const Inputs& inputs,
                                Variables& v) {
   for (int i = 0; i < s.group.size(); ++i) {
     const Dims dims = v.DimsOfWeights(i);
-    if (Variables::Product(dims) == 0) continue;
-    const xla::XlaOp ids = IdsToKeepUp(s, inputs, i, dims[0]);
+    if (Product(dims) == 0) continue;
+    const xla::XlaOp ids =
+        UnlessSkipped(inputs[s.skip], ValidIds(inputs[s.indices + i], dims[0]));
     const xla::XlaOp weights = v.Read(i, dims), clock = inputs[s.clock];
     const xla::XlaOp stamps = v.Read(s.stamps + i, {dims[0]});
     const xla::XlaOp old_stamps = GatherRows(stamps, ids);
@@ -61,21 +55,20 @@ inline void PlainCatchUpListed(const UpkeepSignature& s, const Inputs& inputs,
 // Also for marks: a pass over the table, which catches up every row.
 inline void PlainCatchUpAll(const UpkeepSignature& s, const Inputs& inputs,
                             Variables& variables) {
-  variables.When(xla::Not(inputs[s.skip]), inputs[s.clock],
-                 [&](Variables& v, xla::XlaOp clock) {
-                   for (int i = 0; i < s.group.size(); ++i) {
-                     const Dims dims = v.DimsOfWeights(i);
-                     if (Variables::Product(dims) == 0) continue;
-                     const xla::XlaOp weights = v.Read(i, dims);
-                     const xla::XlaOp average =
-                         CaughtUpRows(v.Read(s.average + i, dims), weights,
-                                      v.Read(s.stamps + i, {dims[0]}), clock);
-                     v.Write(s.average + i, average);
-                     v.Write(
-                         s.stamps + i,
-                         xla::Broadcast(OnceRead(clock, average), {dims[0]}));
-                   }
-                 });
+  const auto catch_up = [&](Variables& v, xla::XlaOp clock) {
+    for (int i = 0; i < s.group.size(); ++i) {
+      const Dims dims = v.DimsOfWeights(i);
+      if (Product(dims) == 0) continue;
+      const xla::XlaOp weights = v.Read(i, dims);
+      const xla::XlaOp average =
+          CaughtUpRows(v.Read(s.average + i, dims), weights,
+                       v.Read(s.stamps + i, {dims[0]}), clock);
+      v.Write(s.average + i, average);
+      v.Write(s.stamps + i,
+              xla::Broadcast(OnceRead(clock, average), {dims[0]}));
+    }
+  };
+  variables.When(xla::Not(inputs[s.skip]), inputs[s.clock], catch_up);
 }
 
 inline void PlainMark(const UpkeepSignature& s, const Inputs& inputs,
@@ -90,9 +83,8 @@ inline void PlainMark(const UpkeepSignature& s, const Inputs& inputs,
       v.Write(s.marks + i, marks | chosen);
       continue;
     }
-    const xla::XlaOp ids = IdsToKeepUp(s, inputs, i, height);
-    v.Write(s.marks + i, ScatterRows(Scatter::kReplace, marks, ids,
-                                     xla::Not(Zeros(marks, DimsOf(ids)))));
+    v.Write(s.marks + i,
+            WithMarks(marks, inputs[s.indices + i], inputs[s.skip]));
   }
 }
 
@@ -117,8 +109,10 @@ inline void PlainUpkeep(const UpkeepSignature& s, const Inputs& inputs,
   using Job = call::Upkeep::Job;
   if (s.job == Job::kMark) return PlainMark(s, inputs, variables);
   if (s.job == Job::kClear) return PlainClear(s, inputs, variables);
-  const bool listed = s.indices != kAbsent && !s.indices_are_marks;
-  (listed ? PlainCatchUpListed : PlainCatchUpAll)(s, inputs, variables);
+  if (s.sparse() && !s.indices_are_marks) {
+    return PlainCatchUpListed(s, inputs, variables);
+  }
+  PlainCatchUpAll(s, inputs, variables);
 }
 
 }  // namespace tfo::hlo

@@ -121,11 +121,6 @@ class Variables {
     }
   }
 
-  static int64_t Product(const Dims& dims) {
-    return std::accumulate(dims.begin(), dims.end(), int64_t{1},
-                           std::multiplies<>());
-  }
-
  private:
   const Resources* resources_;
   std::vector<Stored> stored_;
