@@ -106,7 +106,7 @@ struct Array<Stored, false> {
   TFO_DEVICE Numbers<L> Open(L, const Raw<L>& raw) const {
     using rounding::BitCast;
     const auto narrow = [&](int k) {
-      return raw.at[k / kPerWord<L>] >> 16 * (k % kPerWord<L>);
+      return raw.at[k / kPerWord<L>] >> (16 * (k % kPerWord<L>));
     };
     if constexpr (kMayBeWide) {
       if (is_wide())

@@ -78,8 +78,7 @@ void RunElementwise(const call::Apply& call, Queue& queue) {
   Ranges ranges;
   for (size_t i = 0; i < tensors.size(); ++i) {
     const int64_t elements = MostElements(call.variables[i], call.mode);
-    tensors[i].first_block = ranges.Add(CeilDiv(elements, Chunk::kSize));
-    tensors[i].num_blocks = ranges.total() - tensors[i].first_block;
+    tensors[i].TakeBlocks(ranges, CeilDiv(elements, Chunk::kSize));
   }
   const int blocks = ranges.total();
   const auto job = MakeJob<Rule>(call, gradients, tensors, blocks, queue);

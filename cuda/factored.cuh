@@ -193,8 +193,8 @@ template <class Rule, class G>
 TFO_KERNEL MeasureTiles(FactoredJob<Rule, Compute<G>> job) {
   if (job.skip()) return;
   // Backwards, to start on what is still in the cache.
-  const int block = gridDim.x - 1 - blockIdx.x,
-            variable = job.VariableOf(block);
+  const int block = gridDim.x - 1 - blockIdx.x;
+  const int variable = job.VariableOf(block);
   double squares = 0;
   WithTile<G, G, Compute<G>>(
       job, variable, block, false,

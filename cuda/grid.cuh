@@ -15,6 +15,7 @@ namespace tfo::gpu {
 inline constexpr int kThreads = 256;  // In every block.
 inline constexpr int kWarpSize = 32;
 inline constexpr int kWarps = kThreads / kWarpSize;
+inline constexpr unsigned kWholeWarp = 0xffffffff;
 
 // Asking for two blocks on a multiprocessor lets the compiler use all the
 // registers that it wants. Left to choose, it fits twice as many blocks, and
@@ -28,6 +29,11 @@ TFO_FORMULA constexpr int64_t CeilDiv(int64_t a, int64_t b) {
 }
 TFO_FORMULA constexpr int64_t Least(int64_t a, int64_t b) {
   return a < b ? a : b;
+}
+// To a multiple, with no division.
+template <class Integer>
+TFO_FORMULA constexpr Integer RoundDown(Integer x, int power_of_two) {
+  return x & -static_cast<Integer>(power_of_two);
 }
 
 // Gives each variable in turn a range of blocks, warps or indices.
@@ -46,6 +52,9 @@ class Ranges {
     return first;
   }
   int total() const { return total_; }
+
+  // For a count that a kernel keeps in an int.
+  static void CheckFits(int64_t count) { Ranges().Add(count); }
 
  private:
   // A thread's number in the last block must fit too.
@@ -83,6 +92,16 @@ TFO_DEVICE int WarpInGrid() {
   return blockIdx.x * kWarps + threadIdx.x / kWarpSize;
 }
 TFO_DEVICE int LaneInWarp() { return threadIdx.x % kWarpSize; }
+
+// Calls body(lane) in the whole warp, for each lane that is `chosen`.
+template <class Body>
+TFO_DEVICE void ForEachChosen(bool chosen, Body body) {
+  unsigned lanes = __ballot_sync(kWholeWarp, chosen);
+  while (lanes != 0) {
+    body(__ffs(lanes) - 1);
+    lanes &= lanes - 1;  // Drops the lowest.
+  }
+}
 
 }  // namespace tfo::gpu
 

@@ -17,7 +17,7 @@ TFO_KERNEL CountMarks(Table<Tally> tallies) {
       blockIdx.x, [](const Tally& t) { return t.first_block; })];
   int own = 0;
   Chunk(blockIdx.x - tally.first_block, tally.num_rows)
-      .ForEach(false, [&](auto, int64_t i) { own += tally.marks[i]; });
+      .ForEach(false, [&](auto, int64_t i) { own += tally.marks[i] ? 1 : 0; });
   own = WarpSum(own);
   if (LaneInWarp() == 0 && own > 0) atomicAdd(&tally.count, own);
 }
@@ -28,7 +28,7 @@ void Count(const std::vector<Gradient>& gradients, std::vector<Rows>& rows,
   Ranges blocks;
   for (const Gradient& gradient : gradients) {
     const int64_t marks = NumIndices(gradient);
-    Ranges().Add(marks);  // Throws unless the count fits.
+    Ranges::CheckFits(marks);
     entries.push_back({static_cast<const bool*>(gradient.indices.data), marks,
                        blocks.Add(CeilDiv(marks, Chunk::kSize)), 0});
   }

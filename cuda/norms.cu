@@ -92,9 +92,9 @@ void Enqueue(const call::SquaredNorms& call, Stream& stream) {
   const int per_block = (has_repeats ? 1 : kChunksPerBlock) * Chunk::kSize;
   std::vector<Operand> entries;
   Ranges blocks;
-  for (const Rows& rows : gradients.rows) {
-    const int64_t most_rows =
-        call.sparse ? MostRows(call.gradients[entries.size()]) : 1;
+  for (size_t i = 0; i < gradients.rows.size(); ++i) {
+    const Rows& rows = gradients.rows[i];
+    const int64_t most_rows = call.sparse ? MostRows(call.gradients[i]) : 1;
     const int64_t size = most_rows * rows.row_size;
     const int first = blocks.Add(CeilDiv(size, per_block));
     entries.push_back({rows, size, first, blocks.total() - first,

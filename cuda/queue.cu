@@ -20,8 +20,10 @@ void* Queue::AddTable(size_t bytes, void* to) {
   const size_t first = words_.size();
   words_.resize(first + bytes / sizeof(uint64_t));
   destinations_.start[num_tables_] = static_cast<uint64_t*>(to);
-  std::fill(destinations_.end + num_tables_++, std::end(destinations_.end),
+  // The entries after this one stand for empty tables.
+  std::fill(destinations_.end + num_tables_, std::end(destinations_.end),
             num_words());
+  ++num_tables_;
   return words_.data() + first;
 }
 

@@ -91,6 +91,7 @@ class ColumnSum {
 #pragma unroll 1
     for (int level = 0;; ++level) {
       const int bits = r_.WindowBits(level);
+      // Those that lie wholly within the span.
       const Places windows{((span.begin - 1) >> bits) + 1, span.end >> bits};
       const bool is_top = level + 1 == kLevels || windows.begin >= windows.end;
       Add(level, span,

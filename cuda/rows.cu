@@ -79,27 +79,25 @@ GradientRows ReadSparse(Dtype dtype, Mode mode,
   for (size_t i = 0; i < gradients.size(); ++i) {
     const Gradient& gradient = gradients[i];
     const int64_t size = gradient.row_size;
-    const int16_t lanes =
-        IsAligned(gradient.values, dtype) && size % kWide == 0 ? kWide : 1;
-    const int16_t bits = SmallWindowBits(gradient);
-    const int64_t windows = NumIndices(gradient) >> bits;
+    Repeats r{};
+    r.values = gradient.values;
+    r.dtype = dtype;
+    r.row_size = size;
+    r.terms = sorted[i].terms;
+    r.factors = sorted[i].factors;
+    r.keys = sorted[i].keys;
+    r.count = sorted[i].count;
+    r.places = sorted[i].places;
+    r.lanes = IsAligned(r.values, dtype) && size % kWide == 0 ? kWide : 1;
+    r.small_window_bits = SmallWindowBits(gradient);
+
+    const int64_t windows = NumIndices(gradient) >> r.small_window_bits;
     const int64_t items[kLevels] = {ahead ? MostRows(gradient) : 0, windows,
                                     windows / kWindow};
-    Repeats r{gradient.values,
-              size,
-              sorted[i].terms,
-              sorted[i].factors,
-              sorted[i].keys,
-              sorted[i].count,
-              sorted[i].places,
-              nullptr,
-              {},
-              row_blocks.Add(CeilDiv(items[0] * size / lanes, kThreads)),
-              window_blocks.Add(CeilDiv(
-                  CeilDiv(windows, kWindow) * size / lanes, kPacksPerBlock)),
-              dtype,
-              lanes,
-              bits};
+    const int64_t packs = size / r.lanes;
+    r.first_row_block = row_blocks.Add(CeilDiv(items[0] * packs, kThreads));
+    r.first_window_block = window_blocks.Add(
+        CeilDiv(CeilDiv(windows, kWindow) * packs, kPacksPerBlock));
     for (int level = 0; level < kLevels; ++level) {
       r.first_sum[level] = num_sums;
       num_sums += CeilDiv(items[level] * size, kWide) * kWide;

@@ -52,7 +52,9 @@ struct Rows {
 
   TFO_FORMULA bool dense() const { return listing == Listing::kNone; }
   TFO_FORMULA bool has_ids() const { return listing == Listing::kIds; }
-  TFO_FORMULA bool has_marks() const { return listing >= Listing::kMarks; }
+  TFO_FORMULA bool has_marks() const {
+    return listing == Listing::kMarks || listing == Listing::kLazyMarks;
+  }
 
   TFO_DEVICE Site Locate(int64_t unit, int64_t per_row) const {
     if (dense()) return {unit, unit};
@@ -60,7 +62,8 @@ struct Rows {
     return Locate(unit, LookUp(row), per_row, rest);
   }
 
-  // Locate() in two halves, so that several loads can be under way.
+  // Locate() in two halves, so that several loads can be under way. Each kind
+  // of list fills one field, and leaves the others zero.
   struct Found {
     int64_t id;
     int rank, mark;

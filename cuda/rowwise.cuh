@@ -16,7 +16,10 @@ struct Teams {
 
   TFO_FORMULA explicit Teams(const Tensor& tensor) {
     const int64_t packs = tensor.rows.row_size / (tensor.aligned ? kWide : 1);
-    for (; size < packs && count > 1; count /= 2) size *= 2;
+    while (size < packs && count > 1) {
+      size *= 2;
+      count /= 2;
+    }
     // Rows that keep a block busy for long are better spread over more blocks.
     turns = packs > size ? 1 : kMaxTurns;
   }
@@ -75,9 +78,10 @@ class RowPass {
     if (visited) state.Load(row.stored);
 
     // The team measures the row from right to left, and updates it from left to
-    // right. So one load of the leftmost packs serves both.
+    // right. So one load of the leftmost packs serves both. `position` is the
+    // team's first column, and is negated on the way to the left.
     T squares = 0;
-    int64_t position = kAdvance ? -((width - 1) & -int64_t{pitch}) : 0;
+    int64_t position = kAdvance ? -RoundDown(width - 1, pitch) : 0;
 #pragma unroll 1
     for (; position < width; position += pitch) {
       const int64_t column =
@@ -153,9 +157,7 @@ void RunRowwise(const call::Apply& call, Queue& queue) {
       tensor.aligned &= tensor.rows.row_size % kWide == 0;
       rows = MostElements(variable, call.mode) / tensor.rows.row_size;
     }
-    tensor.first_block =
-        ranges.Add(CeilDiv(rows, Teams(tensor).rows_per_block()));
-    tensor.num_blocks = ranges.total() - tensor.first_block;
+    tensor.TakeBlocks(ranges, CeilDiv(rows, Teams(tensor).rows_per_block()));
   }
   const int blocks = ranges.total();
   const auto job = MakeJob<Rule>(call, gradients, tensors, blocks, queue);

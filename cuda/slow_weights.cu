@@ -1,11 +1,12 @@
 // Lookahead's passes over the slow weights. Only the device knows whether one
 // is due, and mostly none is. So the grids are small, and each block loops.
+#include <algorithm>
+
 #include "cc/rules/lookahead.h"
 #include "cuda/array.cuh"
 #include "cuda/calls.cuh"
 #include "cuda/queue.cuh"
 #include "cuda/report.cuh"
-#include "cuda/sums.cuh"
 
 namespace tfo::gpu {
 namespace {
@@ -99,17 +100,15 @@ TFO_DEVICE void SyncMarked(const Pair& pair, int unit, const Syncing<W>& sync) {
   const int64_t row_size = RowSize(pair);
   const int64_t segments = CeilDiv(row_size, kSegment);
   const int64_t row = unit / segments * kThreads + threadIdx.x;
-  const int64_t begin = unit % segments * kSegment,
-                end = Least(begin + kSegment, row_size);
-  unsigned marked =
-      __ballot_sync(kWholeWarp, row < pair.num_rows && pair.touched[row]);
-  for (; marked != 0; marked &= marked - 1) {
-    const int64_t offset = (row - LaneInWarp() + __ffs(marked) - 1) * row_size;
+  const int64_t begin = unit % segments * kSegment;
+  const int64_t end = Least(begin + kSegment, row_size);
+  ForEachChosen(row < pair.num_rows && pair.touched[row], [&](int lane) {
+    const int64_t offset = (row - LaneInWarp() + lane) * row_size;
     for (int64_t column = begin + LaneInWarp(); column < end;
          column += kWarpSize) {
       sync(Lanes<1>(), offset + column);
     }
-  }
+  });
 }
 
 template <class W>
@@ -158,11 +157,11 @@ void Enqueue(const call::Lookahead& call, Stream& stream) {
     const int64_t own_units =
         by_rows ? CeilDiv(pair.num_rows, kThreads) * CeilDiv(row_size, kSegment)
                 : CeilDiv(pair.size, Chunk::kSize);
-    const int64_t own_chunks = CeilDiv(NumMarks(pair), Chunk::kSize);
-    entries.push_back(
-        {pair, units.Add(own_units),
-         mark_chunks.Add(own_chunks > 0 || call.is_sync ? own_chunks : 1),
-         IsAligned(pair.fast) && IsAligned(pair.slow)});
+    int64_t own_chunks = CeilDiv(NumMarks(pair), Chunk::kSize);
+    // A pair with no marks still needs a chunk that sets `started`.
+    if (!call.is_sync) own_chunks = std::max<int64_t>(own_chunks, 1);
+    entries.push_back({pair, units.Add(own_units), mark_chunks.Add(own_chunks),
+                       IsAligned(pair.fast) && IsAligned(pair.slow)});
   }
   Queue queue(stream);
   const Table<Pair> pairs = queue.Upload(entries);

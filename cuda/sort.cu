@@ -152,7 +152,7 @@ TFO_KERNEL RecordRows(Table<Lookup> lookups, int total, Arrays a) {
   if (in_range && (is_last || a.keys[place + 1] != key)) {
     a.places[lookup.first + rank].end = own_place + 1;
   }
-  if (is_last) a.outcomes[table].count = rank + in_range;
+  if (is_last) a.outcomes[table].count = in_range ? rank + 1 : rank;
   if (is_last && !in_range && MayReport(&reports_made))
     ReportDropped(lookup, position);
 }
@@ -213,10 +213,12 @@ std::vector<SortedIndices> Sort(const std::vector<Gradient>& gradients,
     const Gradient& gradient = gradients[i];
     const Indices indices =
         gradient.row_size > 0 ? gradient.indices : Indices();
-    Ranges().Add(indices.count > 0 ? gradient.num_bags : 0);  // Must fit too.
+    if (indices.count > 0) Ranges::CheckFits(gradient.num_bags);
+    // Each table has one key more than it has rows.
+    const uint64_t first_key = num_rows + i;
     lookups.push_back({indices, gradient.bags, gradient.bag_weights,
                        gradient.num_bags, gradient.order,
-                       orders.empty() ? nullptr : orders[i], num_rows + i,
+                       orders.empty() ? nullptr : orders[i], first_key,
                        num_rows, all_places.Add(indices.count)});
     num_rows += indices.limit;
     ordered &= gradient.order != nullptr || indices.count == 0;
@@ -244,7 +246,8 @@ std::vector<SortedIndices> Sort(const std::vector<Gradient>& gradients,
   }
 
   std::vector<SortedIndices> sorted;
-  for (const Lookup& lookup : lookups) {
+  for (size_t i = 0; i < lookups.size(); ++i) {
+    const Lookup& lookup = lookups[i];
     const void* factors = nullptr;
     if (lookup.bag_weights != nullptr && wide) {
       factors = a.wide_factors + lookup.first;
@@ -252,7 +255,7 @@ std::vector<SortedIndices> Sort(const std::vector<Gradient>& gradients,
       factors = a.factors + lookup.first;
     }
     sorted.push_back({a.order + lookup.first, factors, a.keys + lookup.first,
-                      &a.outcomes[sorted.size()].count, a.ids + lookup.first,
+                      &a.outcomes[i].count, a.ids + lookup.first,
                       a.places + lookup.first,
                       with_ranks ? a.ranks + lookup.first_rank : nullptr});
   }

@@ -8,8 +8,6 @@
 
 namespace tfo::gpu {
 
-inline constexpr unsigned kWholeWarp = 0xffffffff;
-
 // Over the lanes whose numbers differ only in the bits from `low` up to, but
 // not including, `high`. The whole warp must call it.
 template <class T>
@@ -35,7 +33,7 @@ TFO_DEVICE T TeamSum(T x, int size) {
   __syncthreads();  // An earlier call may still be reading.
   if (LaneInWarp() == 0) warp_sums[threadIdx.x / kWarpSize] = x;
   __syncthreads();
-  const T* const parts = warp_sums + (threadIdx.x & -size) / kWarpSize;
+  const T* const parts = warp_sums + RoundDown(threadIdx.x, size) / kWarpSize;
   T sum = 0;
 #pragma unroll 1
   for (int k = 0; k < size / kWarpSize; ++k) sum += parts[k];

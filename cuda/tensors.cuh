@@ -17,6 +17,11 @@ struct Tensor {
   bool aligned, exempt;
   uint32_t position;  // Its low bits, which are all that the noise takes.
 
+  void TakeBlocks(Ranges& blocks, int64_t count) {
+    first_block = blocks.Add(count);
+    num_blocks = static_cast<int>(count);
+  }
+
   TFO_DEVICE int64_t Covered() const {
     return rows.Covered(size, rows.row_size);
   }
@@ -48,24 +53,21 @@ inline bool IsAligned(const void* slot, SlotSpec spec,
 inline std::vector<Tensor> DescribeTensors(const call::Apply& call,
                                            const GradientRows& gradients) {
   const List<SlotSpec> specs = AllRules::kSpecs[call.rule_index].slots;
-  std::vector<Tensor> tensors;
-  for (const Rows& rows : gradients.rows) {
-    const Variable& variable = call.variables[tensors.size()];
-    Tensor tensor{variable.weights,
-                  {},
-                  variable.size,
-                  rows,
-                  0,
-                  0,
-                  IsAligned(variable.weights, call.dtype) &&
-                      IsAligned(rows, gradients.dtype),
-                  variable.exempt,
-                  static_cast<uint32_t>(variable.position)};
+  std::vector<Tensor> tensors(call.variables.size());
+  for (size_t i = 0; i < tensors.size(); ++i) {
+    const Variable& variable = call.variables[i];
+    Tensor& tensor = tensors[i];
+    tensor.weights = variable.weights;
+    tensor.size = variable.size;
+    tensor.rows = gradients.rows[i];
+    tensor.exempt = variable.exempt;
+    tensor.position = static_cast<uint32_t>(variable.position);
+    tensor.aligned = IsAligned(variable.weights, call.dtype) &&
+                     IsAligned(tensor.rows, gradients.dtype);
     for (int k = 0; k < specs.size(); ++k) {
       tensor.slots[k] = variable.slots[k];
       tensor.aligned &= IsAligned(variable.slots[k], specs[k], call);
     }
-    tensors.push_back(tensor);
   }
   return tensors;
 }

@@ -68,17 +68,19 @@ struct TilePlan {
   void Add(const Variable& variable, Mode mode, Tensor& tensor) {
     const int64_t elements = MostElements(variable, mode);
     Tiling t{};
+    t.height = elements > 0 ? variable.height : 1;
     t.width = elements > 0 ? variable.width : 1;
     t.lines_per_row = variable.gradient.row_size / t.width;
     t.one_matrix = elements > 0 && t.lines_per_row == 1 &&
                    variable.size / t.width == variable.height;
     const int64_t lines = elements / t.width;
-    t.height = t.one_matrix ? lines : elements > 0 ? variable.height : 1;
+    if (t.one_matrix) t.height = lines;
     const int64_t matrices = lines / t.height;
 
     tensor.aligned &= t.width % kWide == 0;
     const int64_t packs = CeilDiv(t.width, kWide);
-    for (t.across = 1; t.across < Least(packs, kWarpSize);) t.across *= 2;
+    t.across = 1;
+    while (t.across < Least(packs, kWarpSize)) t.across *= 2;
     const int64_t least_band = kBandLoads * (kWarpSize / t.across);
     t.band_height =
         CeilDiv(CeilDiv(t.height, kMaxBands), least_band) * least_band;
@@ -89,9 +91,8 @@ struct TilePlan {
     t.first_band = bands.Add(matrices * t.bands());
     t.first_sum_block =
         sum_blocks.Add(t.row_sums.blocks() + t.column_sums.blocks());
-    tensor.first_block =
-        blocks.Add(CeilDiv(matrices * t.bands() * t.strips(), kWarps));
-    tensor.num_blocks = blocks.total() - tensor.first_block;
+    const int64_t tiles = matrices * t.bands() * t.strips();
+    tensor.TakeBlocks(blocks, CeilDiv(tiles, kWarps));
     tilings.push_back(t);
   }
 
@@ -131,8 +132,9 @@ class Walk {
     for (int k = 0; k < kCount; ++k) {
       if (k < wanted) found[k] = rows_.LookUp(row_);
       rests[k] = rest_;
-      const bool carry = (rest_ += rest_per_step_) >= rows_.row_size;
-      row_ += rows_per_step_ + carry;
+      rest_ += rest_per_step_;
+      const bool carry = rest_ >= rows_.row_size;
+      row_ += rows_per_step_ + (carry ? 1 : 0);
       rest_ -= carry ? rows_.row_size : 0;
     }
 #pragma unroll
@@ -167,9 +169,10 @@ struct Tile {
     column = strip * across * kWide;
     if constexpr (std::is_same_v<L, SpreadLanes>) {
       column += lane;
-      lanes = {across, static_cast<int>(Least((t.width - column + across - 1) >>
-                                                  (__ffs(across) - 1),
-                                              kWide))};
+      // CeilDiv by a power of two, with no division.
+      const int log_across = __ffs(across) - 1;
+      const int64_t left = (t.width - column + across - 1) >> log_across;
+      lanes = {across, static_cast<int>(Least(left, kWide))};
     } else {
       column += lane * kWide;
     }

@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "cc/rules/idle_rows.h"
+#include "cc/rules/rounding.h"
 #include "cuda/calls.cuh"
 #include "cuda/pack.cuh"
 #include "cuda/queue.cuh"
-#include "cuda/sums.cuh"
 
 namespace tfo::gpu {
 namespace {
@@ -44,29 +44,13 @@ struct Turn {
   }
 };
 
-// Calls body(lane) in the whole warp, for each lane that is `chosen`.
-template <class Body>
-TFO_DEVICE void ForEachChosen(bool chosen, Body body) {
-  for (unsigned lanes = __ballot_sync(kWholeWarp, chosen); lanes != 0;
-       lanes &= lanes - 1) {
-    body(__ffs(lanes) - 1);
-  }
-}
-
-template <class T>
-TFO_DEVICE T FromLane(int lane, T value) {
-  return __shfl_xor_sync(kWholeWarp, value, lane ^ LaneInWarp());
-}
-
 // Returns the old stamp. Of the lanes that meet a repeated id, one gets it.
 TFO_DEVICE double Restamp(double* stamp, double clock) {
   if (idle_rows::IsCurrent(clock, __ldcg(stamp))) return clock;
-  unsigned long long bits;
-  double old;
-  std::memcpy(&bits, &clock, sizeof(bits));
-  bits = atomicExch(reinterpret_cast<unsigned long long*>(stamp), bits);
-  std::memcpy(&old, &bits, sizeof(bits));
-  return old;
+  using Bits = unsigned long long;
+  const Bits old = atomicExch(reinterpret_cast<Bits*>(stamp),
+                              rounding::BitCast<Bits>(clock));
+  return rounding::BitCast<double>(old);
 }
 
 template <class W>
@@ -80,8 +64,8 @@ TFO_KERNEL CatchUp(Table<Entry> tables, Scalars in) {
   const double stamp = row < 0 ? clock : Restamp(table.stamps + row, clock);
   const double own_kept = idle_rows::Kept(clock, stamp);
   ForEachChosen(row >= 0 && !idle_rows::IsCurrent(clock, stamp), [&](int lane) {
-    const int64_t offset = FromLane(lane, row) * table.row_size;
-    const double kept = FromLane(lane, own_kept);
+    const int64_t offset = __shfl_sync(kWholeWarp, row, lane) * table.row_size;
+    const double kept = __shfl_sync(kWholeWarp, own_kept, lane);
     const W* const weight = static_cast<const W*>(table.values) + offset;
     T* const average = static_cast<T*>(table.average) + offset;
     for (int64_t i = LaneInWarp(); i < table.row_size; i += kWarpSize) {

@@ -67,13 +67,16 @@ inline void __syncwarp() { emulator::Exchange(0xffffffff, 0); }
 inline int __syncthreads_or(int value) { return emulator::Barrier(value); }
 
 template <class T>
-T __shfl_xor_sync(unsigned mask, T value, int lanes) {
+T __shfl_sync(unsigned mask, T value, int lane) {
   uint64_t bits = 0;
   std::memcpy(&bits, &value, sizeof(T));
-  std::memcpy(&value,
-              emulator::Exchange(mask, bits) + ((threadIdx.x ^ lanes) % 32),
-              sizeof(T));
+  std::memcpy(&value, emulator::Exchange(mask, bits) + lane % 32, sizeof(T));
   return value;
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int lanes) {
+  return __shfl_sync(mask, value, threadIdx.x ^ lanes);
 }
 
 inline unsigned __ballot_sync(unsigned mask, int vote) {
