@@ -12,7 +12,15 @@ import tf_keras
 from oracle import Oracle
 from records import OPTIMIZERS, RULES, legacy_class, own_setting, taking
 from routes import CUSTOM_CALL, FUSED, MAIN_ROUTES
-from support import as_tensors, assert_close, assert_same_bits, normal, values_of
+from support import (
+    as_tensors,
+    assert_close,
+    assert_same_bits,
+    both_modes,
+    normal,
+    plain_variables,
+    values_of,
+)
 
 SHAPES = [(4, 3), (3,)]
 
@@ -24,10 +32,6 @@ def flavour(request):
 
 def make(flavour, name, /, *args, **kwargs):
     return (legacy_class(name) if flavour == "legacy" else getattr(tfo, name))(*args, **kwargs)
-
-
-def plain_variables():
-    return [tf.Variable(value, name=f"w{i}") for i, value in enumerate(normal(SHAPES))]
 
 
 def gradients_at(t):
@@ -48,7 +52,7 @@ def follows_variables(route, flavour, name, assigned):
     optimizer = make(flavour, name, 0.125, fused=route.fused, lazy=False, **given)
     for key in settings if assigned else ():
         setattr(optimizer, key, settings[key])
-    variables, oracle = plain_variables(), Oracle(name, normal(SHAPES), learning_rate=0.125)
+    variables, oracle = plain_variables(SHAPES), Oracle(name, normal(SHAPES), learning_rate=0.125)
     step = route.stepper(optimizer, variables, traced=True)
     for t in range(4):
         values = dict(zip(own, [(t + 1) / 8, 1 - 2.0 ** -(t + 1)], strict=False))
@@ -158,7 +162,7 @@ def test_assigning_before_build_is_like_giving_an_argument(flavour, name):
     for key, value in settings.items():
         setattr(assigned, key, value)
     assert assigned.get_config() == given.get_config()
-    runs = [train(optimizer, plain_variables(), range(4)) for optimizer in (given, assigned)]
+    runs = [train(optimizer, plain_variables(SHAPES), range(4)) for optimizer in (given, assigned)]
     assert_same_bits(runs[0], values_of(runs[1]))
 
 
@@ -168,7 +172,7 @@ def test_fused_can_be_assigned(flavour, name, route):
     optimizer = make(flavour, name, fused=not route.fused)
     optimizer.fused = route.fused
     with route.taken():
-        train(optimizer, plain_variables(), [0])
+        train(optimizer, plain_variables(SHAPES), [0])
 
 
 def test_a_wrapper_hands_settings_to_the_rule():
@@ -223,7 +227,7 @@ def test_a_bad_assignment_is_named_and_changes_nothing(flavour, setting, value):
 )
 def test_a_bad_assignment_of_a_keras_3_setting_is_named(setting, value, match):
     optimizer = tfo.LossScaleOptimizer(tfo.Adam())
-    optimizer.build(plain_variables())
+    optimizer.build(plain_variables(SHAPES))
     with pytest.raises(ValueError, match=match):
         setattr(optimizer, setting, value)
 
@@ -258,21 +262,21 @@ def test_a_setting_that_needs_other_state_is_refused_after_build(
     flavour, name, given, setting, value
 ):
     optimizer = make(flavour, name, **given)
-    train(optimizer, plain_variables(), [0])
+    train(optimizer, plain_variables(SHAPES), [0])
     config = optimizer.get_config()
     with pytest.raises(ValueError, match=f"`{setting}` cannot take this value"):
         setattr(optimizer, setting, value)
     assert optimizer.get_config() == config
 
 
-@pytest.mark.parametrize("lazy", [False, True])
+@both_modes
 def test_other_settings_take_effect_after_build(route, flavour, lazy):
     rule = make(flavour, "LAMB", 0.125, weight_decay=0.25, lazy=not lazy, fused=route.fused)
     optimizer = make(flavour, "Lookahead", rule, sync_period=2)
     oracle = Oracle(
         "LAMB", normal(SHAPES), None, 2, learning_rate=0.125, weight_decay=0.25, lazy=not lazy
     )
-    variables = train(optimizer, plain_variables(), range(3))
+    variables = train(optimizer, plain_variables(SHAPES), range(3))
     optimizer.lazy, optimizer.beta_1, optimizer.sync_period = lazy, 0.5, 3
     optimizer.exclude_from_weight_decay, optimizer.exclude_from_layer_adaptation = "w1", "w0"
     train(optimizer, variables, range(3, 9))
@@ -286,7 +290,7 @@ def test_other_settings_take_effect_after_build(route, flavour, lazy):
 
 def test_a_change_that_a_traced_step_cannot_see_warns(flavour):
     optimizer = make(flavour, "Ranger")
-    FUSED.stepper(optimizer, plain_variables(), traced=True)(as_tensors(gradients_at(0)))
+    FUSED.stepper(optimizer, plain_variables(SHAPES), traced=True)(as_tensors(gradients_at(0)))
     optimizer.learning_rate, optimizer.epsilon = 0.5, optimizer.epsilon
     for setting in ("epsilon", "slow_step_size"):
         with pytest.warns(UserWarning, match=f"traced keeps the old `{setting}`"):
@@ -295,7 +299,7 @@ def test_a_change_that_a_traced_step_cannot_see_warns(flavour):
 
 def test_a_copy_of_a_legacy_optimizer_has_its_own_settings():
     optimizer = tfo.legacy.Ranger(amsgrad=True, exclude_from_weight_decay="w1")
-    train(optimizer, plain_variables(), [0])
+    train(optimizer, plain_variables(SHAPES), [0])
     twin = copy.deepcopy(optimizer)
     twin.epsilon = 0.5
     assert twin.get_config() == {**optimizer.get_config(), "epsilon": 0.5} != optimizer.get_config()
@@ -316,7 +320,7 @@ def test_a_hook_that_would_be_ignored_is_refused(flavour, hook, instead, wrapped
     mixin = type("Mixin", (), {hook: lambda *args: None})
     optimizer = type("Mine", (mixin, type(make(flavour, "LAMB"))), {})()
     optimizer = make(flavour, "Lookahead", optimizer) if wrapped else optimizer
-    variables = plain_variables()
+    variables = plain_variables(SHAPES)
     with pytest.raises(TypeError, match=f"Mine overrides `{hook}`.*{instead}"):
         train(optimizer, variables, [0])
     assert_same_bits(variables, normal(SHAPES))

@@ -12,6 +12,7 @@ import pytest
 import tensorflow as tf
 from comparison import random_values
 from routes import EMULATOR
+from support import described
 from tf_fused_optimizers._library import library
 
 pytestmark = [pytest.mark.gpu_only, pytest.mark.emulator, pytest.mark.gpu]
@@ -20,6 +21,7 @@ SPECS = library.native.rules
 ROWWISE = [op for op in SPECS if any(slot["second_moment"] for slot in SPECS[op]["slots"])]
 # Rows for a thread, a part of a warp, several warps and a block, and rows that a block reads twice.
 SHAPES = [(300, 1), (70, 3), (67, 64), (9, 130), (5, 260), (3, 2052), (4, 3, 7), (0, 4), (3, 0)]
+UNMARKED = (5, 260)
 FORMS = [("dense", False), *itertools.product(["ids", "bags", "weighted", "marks"], [False, True])]
 # The dtypes of the weights and the gradient, and whether state and weights are rounded at random.
 FORMATS = [
@@ -33,10 +35,6 @@ FORMATS = [
 ]
 
 
-def described(arrays):
-    return {name: (x.ctypes.data, x.shape, x.dtype.name) for name, x in arrays.items()}
-
-
 def listed(variables, convert):
     return {name: [convert(own[name]) for own in variables] for name in variables[0]}
 
@@ -44,8 +42,9 @@ def listed(variables, convert):
 def draw_gradient(rng, form, shape, dtype, count=90):
     if form == "dense":
         return {"grad": random_values(rng, shape, dtype)}
-    if form == "marks":  # With rows that must not be read, and no mark in the smallest table.
-        grad, marks = random_values(rng, shape, dtype), rng.random(shape[0]) < 0.6 * (shape[0] != 5)
+    if form == "marks":  # With rows that must not be read, and one table that has no mark.
+        share = 0 if shape == UNMARKED else 0.6
+        grad, marks = random_values(rng, shape, dtype), rng.random(shape[0]) < share
         grad[~marks] = np.nan
         return {"grad": grad, "indices": marks}
     ids = rng.zipf(1.5, count if shape[0] else 0) % max(shape[0], 1)
@@ -133,18 +132,20 @@ def in_turn(turn):
 @pytest.mark.parametrize("op", [op for op in SPECS if op != "Adafactor"])
 def test_every_form_and_format(op):
     for i, case in enumerate(in_turn(list(SPECS).index(op))):
-        compare(op, *case, left_out=["vhat", "velocity"] * (i % 2))
+        compare(op, *case, left_out=["vhat", "velocity"] if i % 2 else [])
 
 
 @pytest.mark.parametrize("op", ROWWISE)
 def test_the_row_stage(op):
     for i, case in enumerate(in_turn(ROWWISE.index(op))):
-        compare(op, *case, left_out=["vhat"] * (i % 2), rowwise=True)
+        compare(op, *case, left_out=["vhat"] if i % 2 else [], rowwise=True)
 
 
-@pytest.mark.parametrize("left_out", [["v"], ["v", "m"], ["row", "column"]], ids=str)
-def test_adafactor(left_out):
-    for case in in_turn(len("".join(left_out))):
+@pytest.mark.parametrize(
+    ("left_out", "turn"), [(["v"], 1), (["v", "m"], 2), (["row", "column"], 9)], ids=str
+)
+def test_adafactor(left_out, turn):
+    for case in in_turn(turn):
         compare("Adafactor", *case, left_out=left_out, shapes=SHAPES[:-2])
 
 

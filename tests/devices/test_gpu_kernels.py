@@ -12,10 +12,18 @@ from oracle import Oracle
 from processes import run_python
 from records import RULES
 from routes import CUSTOM_CALL, EMULATOR, FUSED
-from support import as_tensors, assert_close, assert_same_bits, normal, values_of, variables_of
+from support import (
+    as_tensors,
+    assert_close,
+    assert_same_bits,
+    both_modes,
+    described,
+    normal,
+    values_of,
+    variables_of,
+)
 
 pytestmark = [pytest.mark.gpu_only, pytest.mark.emulator, pytest.mark.gpu]
-both_modes = pytest.mark.parametrize("lazy", [False, True], ids=["default", "lazy"])
 
 
 @pytest.fixture(params=[FUSED, CUSTOM_CALL], ids=str)
@@ -126,9 +134,8 @@ def test_state_that_is_not_aligned():
 def test_groups_around_the_size_of_an_upload(name, count, sparse, fused):
     shapes = [(i % 5, 1 + i % 4) for i in range(count)]
     options = {"learning_rate": 0.125, "lazy": sparse, "clipnorm": 2.0}
-    compare(
-        fused, name, options, shapes, "float32", 0, range(count * sparse), 2, steps=2, counts=[3]
-    )
+    tables = range(count) if sparse else []
+    compare(fused, name, options, shapes, "float32", 0, tables, 2, steps=2, counts=[3])
 
 
 @pytest.mark.parametrize(
@@ -249,9 +256,6 @@ def test_a_custom_call_works_on_xlas_stream():
 @pytest.mark.emulator_only
 @pytest.mark.parametrize("slots", [{"v": (3, 4)}, {"row": (3,), "column": (4,)}], ids=str)
 def test_a_failed_allocation_comes_before_any_write(slots):
-    def describe(arrays):
-        return {k: (x.ctypes.data, x.shape, x.dtype.name) for k, x in arrays.items()}
-
     state = {k: np.ones(shape, np.float32) for k, shape in {"var": (3, 4), **slots}.items()}
     gradient = {"grad": np.full((2, 4), 2, np.float32), "indices": np.array([0, 2])}
     numbers = "learning_rate beta_1 beta_2 decay_exponent epsilon_1 epsilon_2 clipping_threshold"
@@ -259,7 +263,7 @@ def test_a_failed_allocation_comes_before_any_write(slots):
     scalars.update(step=np.array(1), skip=np.array(False))
     options = dict.fromkeys(["relative_step", "fixed_beta_2", "multiply_by_parameter_scale"], True)
     call = EMULATOR.module.apply(
-        "Adafactor", [describe(state | gradient)], describe(scalars), options, False
+        "Adafactor", [described(state | gradient)], described(scalars), options, False
     )
     scratch = []
 

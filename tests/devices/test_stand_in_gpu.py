@@ -82,18 +82,18 @@ def check_launches(run, most_ours, most_cub):
         assert ours > 0 or most_ours == 0, "No kernel of ours ran."
 
 
-def check_compiled_copies(run, allowed=None):
+def check_compiled_copies(run):
     assert "ENTRY" in run.hlo
     shapes = "|".join("{},{}".format(*shape) for shape in (programs.TABLE, programs.MATRIX))
     copies = re.findall(rf"= \(?(\w+)\[(?:{shapes})\][^=]* copy(?:-start)?\((\S+)\)", run.hlo)
     constants = re.findall(r"(\S+) = \S+ broadcast\(", run.hlo)
     dtypes = [dtype for dtype, source in copies if source not in constants]
-    assert set(dtypes) <= {allowed}, f"XLA copies weights: {dtypes}"
+    assert not dtypes, f"XLA copies weights: {dtypes}"
     # It also copies a variable before the step, if that cannot lend its memory.
     elements = [math.prod(shape) for shape in (programs.TABLE, programs.MATRIX)]
     sizes = {int(e.detail) for step in run.steps for e in step if e.kind == "on_device"}
     large = sizes & {count * width for count in elements for width in (2, 4, 8)}
-    assert allowed or not large, f"XLA copies weights: {large} bytes"
+    assert not large, f"XLA copies weights: {large} bytes"
 
 
 def check(case, run, given=()):
@@ -101,7 +101,7 @@ def check(case, run, given=()):
     gpus, feature = len(run.streams), case.feature
     check_traffic(run, feature.reads * gpus, given, feature.handoffs * (gpus - 1))
     if case.compiled:
-        check_compiled_copies(run, case.feature.copied)
+        check_compiled_copies(run)
 
 
 @pytest.mark.parametrize("compiled", [False, True], ids=["traced", "xla"])

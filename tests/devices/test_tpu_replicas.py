@@ -1,13 +1,13 @@
 """Steps under the real `TPUStrategy` with several replicas, traced and then run on the CPU."""
 
 import keras
+import linear
 import numpy as np
 import pytest
 import replicated
 import tensorflow as tf
 import tf_fused_optimizers as tfo
 import tf_keras
-from oracle import Oracle
 from records import REPRESENTATIVES, legacy_class
 from support import assert_close, normal
 
@@ -69,8 +69,7 @@ def collectives(traced):
 
 
 def oracle_for(name, **arguments):
-    name = "RectifiedAdam" if name == "Ranger" else name
-    return Oracle(name, normal(SHAPES), learning_rate=RATE, **arguments)
+    return linear.oracle_for(name, normal(SHAPES), learning_rate=RATE, **arguments)
 
 
 MAKERS = {

@@ -21,6 +21,7 @@ from support import (
     as_tensors,
     assert_close,
     assert_same_bits,
+    both_modes,
     normal,
     small_data,
     small_model,
@@ -30,8 +31,6 @@ from support import (
 )
 
 pytestmark = pytest.mark.gpu
-
-both_modes = pytest.mark.parametrize("lazy", [False, True], ids=["default", "lazy"])
 
 FEATURES = {
     "plain": lambda make: make(),
@@ -129,7 +128,7 @@ def instructions(hlo, shapes):
 @pytest.mark.parametrize(
     ("name", "feature"),
     [
-        pytest.param(*case, marks=[pytest.mark.emulator] * (case == ("LAMB", "wrapped")))
+        pytest.param(*case, marks=[pytest.mark.emulator] if case == ("LAMB", "wrapped") else [])
         for case in itertools.product(RULES, ["plain", "clipped", "wrapped"])
     ],
 )

@@ -60,10 +60,15 @@ def gradients(examples, accumulation=1):
         yield [(upstream, ids[batch]), features[batch].T @ upstream, upstream.sum(0)]
 
 
-def oracle(name, start, **options):
+def oracle_for(name, start, **options):
+    """Of a rule, or of Ranger."""
     if name == "Ranger":
-        name, options = "RectifiedAdam", {"sync_period": 6, **options}
-    return Oracle(name, start, learning_rate=RATE, **options)
+        return Oracle("RectifiedAdam", start, **{"sync_period": 6, **options})
+    return Oracle(name, start, **options)
+
+
+def oracle(name, start, **options):
+    return oracle_for(name, start, learning_rate=RATE, **options)
 
 
 def expected(name, start, examples, **options):

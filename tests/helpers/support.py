@@ -9,6 +9,9 @@ import pytest
 import tensorflow as tf
 from tensorflow.python import pywrap_tfe
 
+both_modes = pytest.mark.parametrize("lazy", [False, True], ids=["default", "lazy"])
+built_or_not = pytest.mark.parametrize("build", [False, True], ids=["unbuilt", "built"])
+
 
 def cpu_only(cases, *some):
     """Marks those of a test's cases that a GPU cannot raise an error for."""
@@ -32,6 +35,11 @@ def normal(shapes, seed=0):
 
 def variables_of(values, dtype="float32"):
     return [variable(value, f"w{i}", dtype) for i, value in enumerate(values)]
+
+
+def plain_variables(shapes):
+    """TensorFlow's own, which both Kerases take, with the values of `normal`."""
+    return [tf.Variable(value, name=f"w{i}") for i, value in enumerate(normal(shapes))]
 
 
 def as_tensor(gradient, dtype="float32", index_dtype="int64"):
@@ -74,6 +82,11 @@ def assert_same_bits(variables, expected):
 def address(variable):
     """Where a variable's buffer lies. It stays there unless the variable is copied."""
     return np.asarray(memoryview(tf.convert_to_tensor(variable))).ctypes.data
+
+
+def described(arrays):
+    """NumPy's arrays as the native modules take them."""
+    return {name: (x.ctypes.data, x.shape, x.dtype.name) for name, x in arrays.items()}
 
 
 def small_model(seed=0, **compile_arguments):

@@ -57,7 +57,7 @@ def valid_call(op, shapes, dtype, rng, lazy):
         arguments.update(v=[], beta_2=0.0)
     gradients = [random_values(rng, shape, dtype) for shape in shapes]
     if "Sparse" in op:
-        ids = [rng.integers(0, max(shape[0], 1), 3 * bool(shape[0])) for shape in shapes]
+        ids = [rng.integers(0, max(shape[0], 1), 3 if shape[0] else 0) for shape in shapes]
         gradients = [
             (random_values(rng, (len(i), *s[1:]), dtype), i)
             for i, s in zip(ids, shapes, strict=True)
@@ -123,7 +123,7 @@ class Faults:
 
     def scalar_rank(self):
         name = self._name(n for n, x in self.arguments.items() if n != "lazy" and np.isscalar(x))
-        valid = [(), *[(len(self.arguments["var"]),)] * (name == "learning_rate")]
+        valid = [(), (len(self.arguments["var"]),)] if name == "learning_rate" else [()]
         shape = self.draw(any_shape.filter(lambda shape: tuple(shape) not in valid))
         self.arguments[name] = np.full(shape, self.arguments[name])
         return name
@@ -132,9 +132,8 @@ class Faults:
         name = self._name(
             n for n, x in self.arguments.items() if isinstance(x, float) or n == "weight_decay"
         )
-        value = self.draw(
-            st.sampled_from([math.nan, -math.inf, *[math.inf] * (name not in MAY_BE_INFINITE)])
-        )
+        too_large = [] if name in MAY_BE_INFINITE else [math.inf]
+        value = self.draw(st.sampled_from([math.nan, -math.inf, *too_large]))
         self.arguments[name] = (
             [value] * len(self.arguments["var"]) if name == "weight_decay" else value
         )

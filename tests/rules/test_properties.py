@@ -91,13 +91,12 @@ def check_properties(route_name, name):
             sparse_property(route, name, True)
 
 
-LONG_AND_SLOW = [pytest.mark.long, pytest.mark.slow]
+def with_cost(route):
+    return pytest.param(route, marks=[pytest.mark.long, pytest.mark.slow] if route.compiled else [])
 
 
 @pytest.mark.parametrize("name", [*RULES, "Lookahead"])
-@pytest.mark.parametrize(
-    "route", [pytest.param(r, marks=LONG_AND_SLOW * r.compiled) for r in ALL_ROUTES], ids=str
-)
+@pytest.mark.parametrize("route", list(map(with_cost, ALL_ROUTES)), ids=str)
 @pytest.mark.quick_cases(2)
 def test_random_cases_follow_the_oracle(route, name):
     if route.compiled:

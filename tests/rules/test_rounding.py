@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 import tf_fused_optimizers as tfo
 from comparison import stored_state
-from support import as_tensors, assert_same_bits, normal, values_of, variables_of
+from support import as_tensors, assert_same_bits, both_modes, normal, values_of, variables_of
 
 pytestmark = [pytest.mark.emulator, pytest.mark.gpu]
 
@@ -51,7 +51,7 @@ def repeat(route, optimizer, variables):
 
 
 @each_dtype
-@pytest.mark.parametrize("lazy", [False, True], ids=["default", "lazy"])
+@both_modes
 def test_the_noise_follows_from_step_position_slot_and_offset(any_route, dtype, lazy):
     """So every route, replica, number of threads and resumed run has the same bits."""
     shapes, rate = [(3, 19), (700, 53), (70_001,)], np.float32(2**-6)

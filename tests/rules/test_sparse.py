@@ -14,6 +14,7 @@ from support import (
     as_tensors,
     assert_close,
     assert_same_bits,
+    both_modes,
     normal,
     small_data,
     small_model,
@@ -22,8 +23,6 @@ from support import (
 )
 
 pytestmark = [pytest.mark.emulator, pytest.mark.gpu]
-
-both_modes = pytest.mark.parametrize("lazy", [False, True], ids=["default", "lazy"])
 
 
 @both_modes

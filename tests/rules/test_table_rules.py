@@ -16,6 +16,7 @@ from support import (
     assert_same_bits,
     error,
     normal,
+    plain_variables,
     values_of,
     variables_of,
 )
@@ -33,10 +34,6 @@ CASES = [
     ("Ftrl", {**FTRL, "initial_accumulator_value": 0.5}),
 ]
 both_flavours = pytest.mark.parametrize("module", [tfo, tfo.legacy], ids=["keras", "legacy"])
-
-
-def plain_variables(shapes):
-    return [tf.Variable(value, name=f"w{i}") for i, value in enumerate(normal(shapes))]
 
 
 def repeated_rows(seed):

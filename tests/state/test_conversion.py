@@ -13,7 +13,7 @@ import tf_fused_optimizers as tfo
 import tf_keras
 from comparison import stored_state
 from resuming import FORMATS, load, save, state
-from support import assert_same_bits, normal, small_model, values_of
+from support import assert_same_bits, built_or_not, normal, small_model, values_of
 from tf_fused_optimizers import legacy
 from tf_fused_optimizers._engine import packing
 
@@ -29,7 +29,6 @@ CHANGES = {
     "unchanged": (NARROW | BY_ROWS, NARROW | BY_ROWS),
 }
 packed_or_not = pytest.mark.parametrize("packed", [False, True], ids=["apart", "packed"])
-built_or_not = pytest.mark.parametrize("build", [False, True], ids=["unbuilt", "built"])
 
 
 def step(optimizer, variables, seed=1, size=1):

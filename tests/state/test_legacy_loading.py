@@ -4,10 +4,8 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_keras
-from support import assert_close, assert_same_bits, normal, values_of
+from support import assert_close, assert_same_bits, built_or_not, normal, values_of
 from tf_fused_optimizers import legacy
-
-built_or_not = pytest.mark.parametrize("build", [False, True], ids=["unbuilt", "built"])
 
 
 def start(optimizer, seed=0, dtype="float32"):

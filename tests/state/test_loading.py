@@ -27,13 +27,12 @@ from stacks import (
     stack,
     step,
 )
-from support import assert_same_bits, values_of
+from support import assert_same_bits, built_or_not, values_of
 from tf_fused_optimizers import legacy
 
 KerasLossScale = keras.optimizers.LossScaleOptimizer
 AUTOMATIC = [None] * 3
 each_format = pytest.mark.parametrize("form", FORMATS[1:])
-built_or_not = pytest.mark.parametrize("build", [False, True], ids=["unbuilt", "built"])
 
 
 @contextlib.contextmanager

@@ -11,7 +11,7 @@ from processes import run_forked
 from records import OPTIMIZERS
 from resuming import FORMATS, MAKERS, fit_with_backup, load, save, state, train
 from routes import CUSTOM_CALL, FUSED, PORTABLE
-from support import assert_close, assert_same_bits, small_data, small_model, values_of
+from support import assert_close, assert_same_bits, built_or_not, small_data, small_model, values_of
 
 pytestmark = pytest.mark.gpu
 
@@ -107,7 +107,7 @@ def trained():
     return train(small_model(optimizer=tfo.RectifiedAdam(0.01)), range(3))
 
 
-@pytest.mark.parametrize("build", [False, True], ids=["unbuilt", "built"])
+@built_or_not
 @pytest.mark.parametrize("form", FORMATS[1:])
 def test_a_constant_rate_loads_into_a_schedule(tmp_path, trained, form, build):
     optimizer = tfo.RectifiedAdam(keras.optimizers.schedules.CosineDecay(0.01, 20))

@@ -66,7 +66,8 @@ def draw(seed, name=None):
         options["learning_rate_multipliers"] = {"w0": 0.5, "w2": 2.0}
         options |= {"rowwise": True} if name in taking("rowwise") else {}
     faults = ["index", "shape", "learning_rate", RULES[name].setting, "weight_decay"]
-    faults += ["overflow"] * bool({*wrappers} - {"Lookahead"})
+    if "ours" in wrappers or "Keras's" in wrappers:
+        faults.append("overflow")
     return Case(
         name=name,
         options={"lazy": choice([False, True]), **options},

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 import tf_fused_optimizers as tfo
+from comparison import stored_state
 from oracle import Oracle, Training
 from resuming import FORMATS
 from routes import COMPILED_PORTABLE, CUSTOM_CALL, FUSED, PLAIN_HLO, PORTABLE, UPKEEP_OPS
@@ -31,11 +32,6 @@ def batch(step):
     first, second = np.random.default_rng(step).integers(0, SHAPES[0][0] - 1, 2)
     rows, dense = normal([(3, SHAPES[0][1]), SHAPES[1]], step)
     return [(rows, np.array([first, second, first])), dense]
-
-
-def stored(optimizer, name):
-    optimizer.save_own_variables(store := {})
-    return store[name]
 
 
 def lookahead(inner):
@@ -86,7 +82,7 @@ def train_twice(route, bundle):
                 run.step(batch(step))
             run.finalize()
     wanted = UPKEEP_OPS if bundle == "all" else ["TfoCatchUpAverages"]
-    assert [op for op, spy in spies.items() if spy.called] == wanted * route.fused
+    assert [op for op, spy in spies.items() if spy.called] == (wanted if route.fused else [])
 
 
 @pytest.mark.emulator
@@ -179,7 +175,7 @@ def test_what_reads_the_averages_or_assigns_the_weights_lets_them_catch_up(route
         for step in steps:
             run.step(batch(step))
         action()
-        assert_close([tf.constant(stored(run.rule, "average_0"))], run.training.averages[:1])
+        assert_close([tf.constant(stored_state(run.rule)["average_0"])], run.training.averages[:1])
 
     def enter_slow_weights():
         with run.optimizer.use_slow_weights():

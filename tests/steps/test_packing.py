@@ -9,13 +9,13 @@ from many_variables import SHAPES, gradients_for, make_variables
 from oracle import Oracle
 from records import RULES, own_setting
 from routes import FUSED
-from support import as_tensors, assert_close, assert_same_bits, normal, values_of
+from support import as_tensors, assert_close, assert_same_bits, both_modes, normal, values_of
 from tf_fused_optimizers._engine import packing
 
 pytestmark = [pytest.mark.emulator, pytest.mark.gpu]
 
 
-@pytest.mark.parametrize("lazy", [False, True], ids=["default", "lazy"])
+@both_modes
 @pytest.mark.parametrize("name", RULES)
 def test_packed_state_gives_the_rules_numbers(route, name, lazy):
     options = {"learning_rate": 0.125, "lazy": lazy, **own_setting(name)}

@@ -12,7 +12,7 @@ from features import policy
 from oracle import Oracle
 from records import OPTIMIZERS, own_setting
 from routes import CUSTOM_CALL, FUSED, MAIN_ROUTES, PORTABLE
-from support import as_tensors, assert_close, assert_same_bits, normal, values_of
+from support import as_tensors, assert_close, assert_same_bits, both_modes, normal, values_of
 
 KerasLossScale = keras.optimizers.LossScaleOptimizer
 
@@ -248,7 +248,7 @@ def test_a_fit_with_no_update_keeps_the_weights(swap):
     model.optimizer.build(model.trainable_variables)
     model.set_weights(weights := [np.full((2, 1), 3, "f"), np.ones(1, "f")])
     data = np.ones((1, 2)), np.full(1, 7)
-    callbacks = [keras.callbacks.SwapEMAWeights(swap_on_epoch=True)] * swap
+    callbacks = [keras.callbacks.SwapEMAWeights(swap_on_epoch=True)] if swap else []
     history = model.fit(*data, validation_data=data, callbacks=callbacks, verbose=0)
     assert history.history["val_loss"] == [0]
     assert_same_bits(model.weights, weights)
@@ -286,7 +286,7 @@ def test_control_edges_grow_linearly_with_every_feature(route, accumulation):
     assert most - more == more - few
 
 
-@pytest.mark.parametrize("lazy", [False, True])
+@both_modes
 @pytest.mark.parametrize("name", ["LAMB", "RectifiedAdam"])
 def test_accumulated_sparse_gradients_of_a_high_rank(route, name, lazy):
     start, rows = normal([(2,) * 10, (3,) + (2,) * 9])

@@ -6,7 +6,7 @@ import pytest
 import tensorflow as tf
 import tf_fused_optimizers as tfo
 from comparison import assert_state
-from oracle import Oracle
+from linear import oracle_for
 from records import OPTIMIZERS, REPRESENTATIVES
 from support import (
     as_tensors,
@@ -22,12 +22,6 @@ from support import (
 pytestmark = pytest.mark.gpu
 
 SHAPES = [(4, 3), (3,)]
-
-
-def oracle_for(name, start, **options):
-    if name == "Ranger":
-        return Oracle("RectifiedAdam", start, **{"sync_period": 6, **options})
-    return Oracle(name, start, **options)
 
 
 def loss_gradients(model, x, y):

@@ -3,8 +3,8 @@
 import re
 import subprocess
 
-import emulator
 import toolchain
+from builds import COMPILER
 
 SOURCE = """
 #include "cc/cpu/stretches.h"
@@ -14,5 +14,5 @@ void Fetch(const float* row, long size) { tfo::cpu::PrefetchRow(row, size); }
 
 def test_the_prefetch_of_a_row_survives_optimization():
     flags = [*toolchain.NATIVE.FLAGS, f"-I{toolchain.ROOT}", "-S", "-o", "-", "-xc++", "-"]
-    code = subprocess.check_output([*emulator.COMPILER, *flags], input=SOURCE, text=True)
+    code = subprocess.check_output([*COMPILER, *flags], input=SOURCE, text=True)
     assert re.search(r"\t(prefetcht0|prfm)\t", code)

@@ -2,9 +2,9 @@
 
 import subprocess
 
-import emulator
 import pytest
-import toolchain
+from builds import COMPILER
+from places import ROOT
 
 RULE = """
 #include "cc/rules/adam.h"
@@ -28,14 +28,7 @@ constexpr RuleSpec kSpec = Describe<Changed>();
     ],
 )
 def test_only_a_slot_that_a_pass_serves_compiles(slot, served):
-    command = [
-        *emulator.COMPILER,
-        "-std=c++17",
-        f"-I{toolchain.ROOT}",
-        "-fsyntax-only",
-        "-xc++",
-        "-",
-    ]
+    command = [*COMPILER, "-std=c++17", f"-I{ROOT}", "-fsyntax-only", "-xc++", "-"]
     done = subprocess.run(command, input=RULE.format(slot=slot), capture_output=True, text=True)
     assert (done.returncode == 0) == served, done.stderr
     assert ("No pass serves" in done.stderr) != served

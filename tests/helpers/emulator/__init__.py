@@ -1,21 +1,17 @@
 """The GPU kernels on the host, under AddressSanitizer and UBSan."""
 
 import ctypes
-import fcntl
-import hashlib
-import importlib.util
-import os
 import subprocess
 import sysconfig
-import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pybind11
 import toolchain
+from builds import COMPILER, TENSORFLOW, cached
 
 HERE = Path(__file__).parent
-COMPILER = os.environ.get("CXX", "c++").split()
+MODULE = f"_cuda{sysconfig.get_config_var('EXT_SUFFIX')}"
 SANITIZE = ["-fsanitize=address,undefined", "-fno-sanitize-recover=all"]
 FLAGS = [
     *("-std=c++17", "-O1", "-g1", "-fPIC", "-fvisibility=hidden", "-ffp-contract=off"),
@@ -29,7 +25,7 @@ def compile_file(source, output, *flags):
 
 
 def build():
-    """Returns the module's path. Processes share one build for as long as the sources stay."""
+    """Returns the module's path."""
     patterns = [
         "cuda/*.cu*",
         "cuda/*.h",
@@ -39,33 +35,22 @@ def build():
     ]
     files = [path for pattern in patterns for path in sorted(toolchain.ROOT.glob(pattern))]
     files = [path for path in files if "__pycache__" not in path.parts]
-    digest = hashlib.sha256(b"".join(map(Path.read_bytes, [*files, Path(__file__)])))
-    folder = toolchain.ROOT / "build" / "emulator" / digest.hexdigest()[:16]
-    folder.mkdir(parents=True, exist_ok=True)
-    module = folder / f"_cuda{sysconfig.get_config_var('EXT_SUFFIX')}"
-    with open(folder / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not module.exists():
-            with tempfile.TemporaryDirectory(dir=folder) as work:
-                _link(Path(work)).rename(module)
-    return module
+    return cached("emulator", [*files, Path(__file__)], _link) / MODULE
 
 
-def _link(work):
-    tensorflow = Path(importlib.util.find_spec("tensorflow").origin).parent / "include"
+def _link(work, folder):
     python = ["-isystem", pybind11.get_include(), "-isystem", sysconfig.get_path("include")]
     sources = {
         **{toolchain.ROOT / source: SANITIZE for source in toolchain.NATIVE.CUDA_SOURCES},
         toolchain.ROOT / toolchain.NATIVE.CUDA_BINDINGS: [*python, "-O0"],
         HERE / "scheduler.cc": ["-O2"],
-        HERE / "xla_adapter.cc": ["-isystem", tensorflow],
+        HERE / "xla_adapter.cc": ["-isystem", TENSORFLOW / "include"],
     }
     with ThreadPoolExecutor(2) as pool:
         objects = list(
             pool.map(lambda s: compile_file(s, work / f"{s.stem}.o", *sources[s]), sources)
         )
-    subprocess.run([*COMPILER, "-shared", *SANITIZE, *objects, "-o", work / "module"], check=True)
-    return work / "module"
+    subprocess.run([*COMPILER, "-shared", *SANITIZE, *objects, "-o", folder / MODULE], check=True)
 
 
 def environment():

@@ -1,21 +1,16 @@
 """Builds the stand-in's libraries, and the host code of our CUDA sources on top of them."""
 
-import fcntl
-import hashlib
-import importlib.util
-import os
 import re
 import subprocess
 import sysconfig
-import tempfile
 from pathlib import Path
 
 import pybind11
 import toolchain
+from builds import COMPILER, TENSORFLOW, cached
 
 HERE = Path(__file__).parent
-TENSORFLOW = Path(importlib.util.find_spec("tensorflow").origin).parent
-COMPILER = [*os.environ.get("CXX", "c++").split(), "-std=c++17", "-fPIC", "-shared"]
+BUILD_LIBRARY = [*COMPILER, "-std=c++17", "-fPIC", "-shared"]
 WARNINGS = ["-Wall", "-Wextra", "-Werror"]
 DRIVER, MODULE = "libstand_in.so", "_cuda.so"
 # TensorFlow makes no GPU device unless it can load all of these.
@@ -39,19 +34,7 @@ def module():
 
 
 def _cached(make, sources):
-    """Returns the folder that `make` fills. Processes share it for as long as the sources stay."""
-    files = sorted([*sources, *HERE.rglob("*.h"), Path(__file__)])
-    digest = hashlib.sha256(b"".join([*map(Path.read_bytes, files), bytes(TENSORFLOW)]))
-    folder = toolchain.ROOT / "build" / "stand_in_gpu" / digest.hexdigest()[:16]
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with open(folder.with_suffix(".lock"), "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)
-        if not folder.exists():
-            with tempfile.TemporaryDirectory(dir=folder.parent) as work:
-                (made := Path(work, "made")).mkdir()
-                make(Path(work), made)
-                made.rename(folder)
-    return folder
+    return cached("stand_in_gpu", [*sources, *HERE.rglob("*.h"), Path(__file__)], make)
 
 
 def _build_driver(work, folder):
@@ -61,7 +44,7 @@ def _build_driver(work, folder):
     sources = [HERE / "machine.cc", HERE / "driver.cc", work / "others.cc"]
     # TensorFlow exports the same names, for stubs that would call back here.
     link = ["-Wl,-Bsymbolic", "-o", folder / DRIVER]
-    subprocess.run([*COMPILER, *WARNINGS, *flags, *sources, *link], check=True)
+    subprocess.run([*BUILD_LIBRARY, *WARNINGS, *flags, *sources, *link], check=True)
     for alias in ALIASES:
         (folder / alias).symlink_to(DRIVER)
 
@@ -93,4 +76,4 @@ def _build_module(work, folder):
         nvcc.run(*flags, *own, "-c", source, "-o", objects[-1])
     (work / "exports").write_text("{ global: PyInit_*; StandIn*; local: *; };")
     link = [f"-L{driver()}", f"-l:{DRIVER}", f"-Wl,--version-script={work / 'exports'}"]
-    subprocess.run([*COMPILER, *objects, *link, "-o", folder / MODULE], check=True)
+    subprocess.run([*BUILD_LIBRARY, *objects, *link, "-o", folder / MODULE], check=True)

@@ -49,8 +49,6 @@ class Feature:
     reads: int = 0
     # The times that one of two mirrored GPUs may wait for the other, beyond the all-reduce.
     handoffs: int = 0
-    # The dtype of the large copies that XLA may make.
-    copied: str | None = None
     rule: str = "Adam"
     legacy: bool = False
     dtype: str = "float32"
