@@ -1,5 +1,6 @@
 """Runs Python code in a process of its own."""
 
+import gc
 import multiprocessing
 import os
 import subprocess
@@ -38,7 +39,7 @@ def run_forked(code, *arguments, **environment):
     They have run nothing yet. They do not see `environment`, and Python does not shut down.
     """
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["tensorflow", "keras"])
+    context.set_forkserver_preload(["tensorflow", "keras", "pytest", "hypothesis"])
     with tempfile.TemporaryDirectory() as folder:
         streams = [Path(folder, "out"), Path(folder, "errors")]
         work = (textwrap.dedent(code), list(map(str, arguments)), environment, streams)
@@ -52,6 +53,7 @@ def run_forked(code, *arguments, **environment):
 
 
 def _execute(code, arguments, environment, streams):
+    gc.freeze()  # As conftest.py does. Here a walk would also copy the parent's pages.
     for descriptor, path in enumerate(streams, 1):
         os.dup2(os.open(path, os.O_WRONLY | os.O_CREAT), descriptor)
     os.environ.update(environment)

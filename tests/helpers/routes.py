@@ -73,7 +73,7 @@ class Route:
             library.use_xla_route(self.xla_route)
             spies = [
                 stack.enter_context(
-                    mock.patch.object(library.ops, op, wraps=getattr(library.ops, op))
+                    mock.patch.object(library.ops, op, mock.Mock(wraps=getattr(library.ops, op)))
                 )
                 for op in UPDATE_OPS
             ]
