@@ -36,6 +36,12 @@ def choose(flag: Flag, x: Any, otherwise: Any) -> tf.Tensor:
     return tf.raw_ops.Select(condition=flag, x=x, y=otherwise)
 
 
+def clip(x: tf.Tensor, limit: float) -> tf.Tensor:
+    """Passes on a NaN, which XLA's clamp on a CPU turns into a bound in TensorFlow 2.20."""
+    clipped = tf.clip_by_value(x, -limit, limit)
+    return choose(tf.math.is_nan(x), x, clipped) if target.in_xla() else clipped
+
+
 def write_unless(flag: Flag, variable: tf.Variable, value: Any) -> Any:
     """With no branch: if `flag` is set, the variable is given the value that it has."""
     return write(variable, value if flag is False else tf.where(flag, read(variable), value))

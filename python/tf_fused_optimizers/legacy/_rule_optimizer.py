@@ -303,6 +303,4 @@ def _clip_values(gradient: Gradient, limit: float) -> Gradient:
         indices, places = tf.unique(indices)
         values = tf.cast(values, parameter.state_dtype)
         values = tf.math.unsorted_segment_sum(values, places, tf.size(indices))
-    return Gradient(
-        parameter, tf.cast(tf.clip_by_value(values, -limit, limit), parameter.dtype), indices
-    )
+    return Gradient(parameter, tf.cast(graph.clip(values, limit), parameter.dtype), indices)

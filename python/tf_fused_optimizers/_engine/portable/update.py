@@ -82,7 +82,7 @@ class PortableUpdate:
         scales, limit = self._inputs.scales, self._inputs.clip_value
         if scales is not None:
             values *= tf.cast(scales[position], values.dtype)
-        return tf.clip_by_value(values, -limit, limit) if limit else values
+        return graph.clip(values, limit) if limit else values
 
 
 def _coefficients(inputs: Inputs, step: tf.Tensor, parameter: Parameter) -> tuple[Any, Any]:
