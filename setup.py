@@ -26,6 +26,7 @@ TENSORFLOW = find_tensorflow.find()
 PREBUILT = os.environ.get("TFO_PREBUILT")
 PORTABLE = installation.is_portable()
 COMPILES = not (PORTABLE or PREBUILT)
+FETCHES = COMPILES and TENSORFLOW is None and installation.may_fetch_tensorflow()
 
 # Before pip fetches anything.
 installation.refuse_without_keras_3(TENSORFLOW)
@@ -78,7 +79,7 @@ class ParallelBuild(build_ext):
             self._copy_prebuilt()
             return
         if TENSORFLOW is None:
-            installation.refuse("TensorFlow was not found. Install it first.")
+            installation.refuse_without_tensorflow()
         cuda = f"with CUDA {NVCC.version} ({NVCC.command[0]})" if NVCC else "without GPU kernels"
         print(f"Compiling against {TENSORFLOW}, {cuda}.", file=sys.stderr)
         try:
@@ -148,7 +149,7 @@ setup(
     ext_modules=[] if PORTABLE else extensions(),
     cmdclass={"build_ext": ParallelBuild},
     # With none in the environment, pip fetches one for the build, and then installs the same.
-    setup_requires=[] if TENSORFLOW or PORTABLE else [find_tensorflow.NEWEST_REQUIREMENT],
+    setup_requires=[find_tensorflow.NEWEST_REQUIREMENT] if FETCHES else [],
     install_requires=installation.requirements(TENSORFLOW, PORTABLE),
     extras_require=installation.extras(TENSORFLOW),
 )

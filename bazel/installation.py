@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NoReturn
 
 import find_tensorflow
+import pybind11
 from find_tensorflow import NEWEST, NEWEST_REQUIREMENT, VERSIONS, TensorFlow
 
 
@@ -28,6 +29,23 @@ def refuse(obstacle: str) -> NoReturn:
         f"tf-fused-optimizers cannot compile its libraries, because {obstacle}\n"
         "Nothing was installed or replaced. To install the portable path alone, which is slower "
         "and needs no compiler, set TFO_PORTABLE=1 and install again."
+    )
+
+
+def may_fetch_tensorflow() -> bool:
+    """Whether a TensorFlow that the build does not find is surely absent.
+
+    pip builds in the user's environment, and keeps the build's tools outside it. Other installers
+    put them into an environment of their own, from which the user's cannot be seen.
+    """
+    return not Path(pybind11.__file__).is_relative_to(sys.prefix)
+
+
+def refuse_without_tensorflow() -> NoReturn:
+    sys.exit(
+        f"tf-fused-optimizers found no TensorFlow in {sys.prefix}, where it is being built.\n"
+        "Nothing was installed or replaced. Install TensorFlow, `setuptools` and `pybind11` in "
+        "your environment, and give the installer `--no-build-isolation`."
     )
 
 
@@ -63,18 +81,17 @@ def requirements(tensorflow: TensorFlow | None, portable: bool) -> list[str]:
     wanted = ["numpy"]
     if not find_tensorflow.is_installed("keras-nightly"):
         wanted.append(VERSIONS.KERAS_REQUIREMENT)
-    if tensorflow is None:
-        oldest = VERSIONS.text(VERSIONS.OLDEST_PORTABLE)
-        wanted.append(f"tensorflow>={oldest}" if portable else NEWEST_REQUIREMENT)
-    elif not portable:
-        wanted.append(tensorflow.requirement)
+    if not portable:
+        wanted.append(tensorflow.requirement if tensorflow else NEWEST_REQUIREMENT)
+    elif tensorflow is None and may_fetch_tensorflow():
+        wanted.append(f"tensorflow>={VERSIONS.text(VERSIONS.OLDEST_PORTABLE)}")
     return wanted
 
 
 def keras_2(tensorflow: TensorFlow | None) -> list[str]:
     """tf_keras requires a release of `tensorflow`, which pip would install over any other."""
     if tensorflow is None:
-        return [f"tf_keras=={VERSIONS.text(NEWEST)}.*"]
+        return [f"tf_keras=={VERSIONS.text(NEWEST)}.*"] if may_fetch_tensorflow() else []
     is_release = tensorflow.version.replace(".", "").partition("+")[0].isdigit()
     if tensorflow.distribution == "tensorflow" and is_release:
         return [f"tf_keras=={VERSIONS.text(tensorflow.minor)}.*"]

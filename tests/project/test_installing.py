@@ -58,13 +58,26 @@ def test_an_isolated_build_finds_the_environments_tensorflow(monkeypatch):
     assert find_tensorflow.find()[1:] == (tf.__version__, folder)
 
 
-def test_the_newest_tensorflow_is_fetched_only_where_there_is_none(install, setup):
+def test_the_newest_tensorflow_is_fetched_only_where_there_is_none(install, setup, monkeypatch):
+    monkeypatch.setattr("pybind11.__file__", "/pip-build-env/overlay/pybind11/__init__.py")
     install("tensorflow-datasets", "4.9.0", "tensorflow_datasets")
     told = setup()
     assert told.setup_requires == ["tensorflow==2.22.*"]
     assert set(told.install_requires) == {"tensorflow==2.22.*", KERAS, "numpy"}
     told = setup(TFO_PORTABLE="1")
     assert not told.setup_requires and "tensorflow>=2.16" in told.install_requires
+
+
+def test_a_build_that_cannot_see_the_environment_brings_no_tensorflow(setup, monkeypatch):
+    monkeypatch.setattr("pybind11.__file__", f"{sys.prefix}/lib/pybind11/__init__.py")
+    told = setup(TFO_PORTABLE="1")
+    assert told.required == {KERAS, "numpy"} and not told.extras_require["legacy"]
+    told = setup()
+    assert not told.setup_requires
+    build = told.cmdclass["build_ext"](setuptools.Distribution({"ext_modules": told.ext_modules}))
+    build.ensure_finalized()
+    with pytest.raises(SystemExit, match=r"(?s)found no TensorFlow.*--no-build-isolation"):
+        build.run()
 
 
 @pytest.mark.parametrize(
