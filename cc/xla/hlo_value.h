@@ -87,6 +87,11 @@ class Value {
   friend Value operator-(Value a) { return -a.op_; }
   friend Value Max(Value a, Value b) { return xla::Max(a.By(b), b.By(a)); }
   friend Value Min(Value a, Value b) { return xla::Min(a.By(b), b.By(a)); }
+  // XLA makes a clamp of Min and Max, which drops a NaN in TensorFlow 2.20.
+  friend Value Clip(Value x, Value low, Value high) {
+    const Value raised = Select(low > x, low, x);
+    return Select(raised > high, high, raised);
+  }
   friend Value Sqrt(Value a) { return xla::Sqrt(a.op_); }
   friend Value Power(Value a, Value exponent) {
     return xla::Select((exponent == 0.5).op_, xla::Sqrt(a.op_),
