@@ -26,6 +26,13 @@ case $2 in
 esac
 """
 
+OTHER_CALLS = """
+#include "cuda/calls.cuh"
+void tfo::gpu::Enqueue(const call::Apply&, Stream&) {}
+void tfo::gpu::Enqueue(const call::Lookahead&, Stream&) {}
+void tfo::gpu::Enqueue(const call::SquaredNorms&, Stream&) {}
+"""
+
 
 def install_sanitizer(folder, script):
     (folder / "compute-sanitizer").write_text(script)
@@ -108,6 +115,14 @@ def test_the_timings_compare_lamb_for_each_byte_and_fit_in_12_gb():
 @pytest.mark.skipif(library.cuda is None, reason="The package was built without nvcc.")
 @pytest.mark.slow
 @pytest.mark.long
-def test_it_builds_the_kernels_and_says_why_they_cannot_run():
-    status, output = run(TFO_CUDA_ARCHS="90")
+def test_it_builds_the_kernels_and_says_why_they_cannot_run(tmp_path):
+    # The package's build has compiled every source in the same way, for minutes. One call will do.
+    (stubs := tmp_path / "other_calls.cc").write_text(OTHER_CALLS)
+    sources = ["cuda/upkeep.cu", "cuda/backend.cu", "cuda/queue.cu", str(stubs)]
+    fewer_sources = f"""
+sys.path.append({str(ROOT / "cuda")!r})
+import toolchain
+toolchain.SOURCES = [*{sources}, toolchain.NATIVE.CUDA_BINDINGS]
+"""
+    status, output = run(before=fewer_sources, TFO_CUDA_ARCHS="90")
     assert status == 1 and "for sm_90;" in output and "cannot run here" in output, output

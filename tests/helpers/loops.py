@@ -15,14 +15,12 @@ from routes import FUSED
 def assert_replicas_equal(strategy, variables):
     plain = [v.value if isinstance(v, keras.Variable) else v for v in variables]
 
-    @tf.function(autograph=False)
-    def gathered():
-        copies = strategy.run(lambda: [tf.cast(v, tf.float64)[None] for v in plain])
-        return [strategy.gather(value, 0) for value in copies]
+    def as_one_row():  # A gather for each variable would take longer than the training.
+        return tf.concat([tf.reshape(tf.cast(v, tf.float64), [1, -1]) for v in plain], 1)
 
-    for copies in map(np.array, gathered()):
-        assert len(copies) == strategy.num_replicas_in_sync
-        assert all(copy.tobytes() == copies[0].tobytes() for copy in copies)
+    copies = strategy.gather(strategy.run(as_one_row), 0).numpy()
+    assert len(copies) == strategy.num_replicas_in_sync
+    assert all(copy.tobytes() == copies[0].tobytes() for copy in copies)
 
 
 def custom_loop(strategy, name, route=FUSED, **options):
