@@ -3,8 +3,14 @@
 import importlib
 from types import ModuleType
 
-from . import _versions, raw_ops
+from . import _absent, _cyclical, _versions, raw_ops
 from ._bags.lookup import embedding_bag
+from ._cyclical import (
+    CyclicalLearningRate,
+    ExponentialCyclicalLearningRate,
+    Triangular2CyclicalLearningRate,
+    TriangularCyclicalLearningRate,
+)
 from ._keras import addons as _addons
 from ._keras import former_names as _former_names
 from ._keras.embedding_bag import EmbeddingBag
@@ -24,7 +30,7 @@ from ._keras.rules.ranger import Ranger
 from ._keras.rules.sgd import SGD
 
 RAdam = RectifiedAdam
-_addons.register(LAMB, RectifiedAdam, Lookahead, _LazyAdam)
+_addons.register(LAMB, RectifiedAdam, Lookahead, _LazyAdam, *_cyclical.SCHEDULES)
 _former_names.restore()
 
 __version__ = _versions.PACKAGE
@@ -36,8 +42,10 @@ __all__ = [
     "Adagrad",
     "Adam",
     "AdamW",
+    "CyclicalLearningRate",
     "EffectiveLearningRateLogger",
     "EmbeddingBag",
+    "ExponentialCyclicalLearningRate",
     "Ftrl",
     "Lookahead",
     "LossScaleOptimizer",
@@ -45,6 +53,8 @@ __all__ = [
     "RAdam",
     "Ranger",
     "RectifiedAdam",
+    "Triangular2CyclicalLearningRate",
+    "TriangularCyclicalLearningRate",
     "embedding_bag",
     "raw_ops",
 ]
@@ -53,7 +63,4 @@ __all__ = [
 def __getattr__(name: str) -> ModuleType:
     if name == "legacy":  # It needs the optional tf_keras.
         return importlib.import_module(".legacy", __name__)
-    message = f"module {__name__!r} has no attribute {name!r}"
-    if name == "LazyAdam":
-        message += ". Write `tfo.Adam(lazy=True)`, or `tfo.legacy.LazyAdam` for Keras 2."
-    raise AttributeError(message)
+    _absent.refuse(__name__, name)

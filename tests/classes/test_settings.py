@@ -232,13 +232,6 @@ def test_a_bad_assignment_of_a_keras_3_setting_is_named(setting, value, match):
         setattr(optimizer, setting, value)
 
 
-def test_a_class_that_has_another_name_here_says_which():
-    with pytest.raises(AttributeError, match=r"tfo\.Adam\(lazy=True\)"):
-        tfo.LazyAdam()
-    with pytest.raises(AttributeError, match=r"LazyAdam\(lazy=False\)"):
-        tfo.legacy.AdamW()
-
-
 RESHAPING = [
     ("Adam", {}, "amsgrad", True),
     ("Ranger", {"amsgrad": True}, "amsgrad", False),

@@ -16,14 +16,16 @@ IMPORTS = {
     "_versions": set(),
     "_library": {"_versions"},
     "_hooks": set(),
+    "_absent": set(),
     "raw_ops": {"_library"},
     "_engine": BASICS,
     "_rules": {*BASICS, "_engine"},
     "_settings": {*BASICS, "_engine"},
     "_rate_logging": BASICS,
+    "_cyclical": {*BASICS, "_settings", "keras"},
     "_bags": {"_engine"},
     "_keras": {*FOR_ADAPTERS, "_bags", "keras"},
-    "legacy": {*FOR_ADAPTERS, "tf_keras"},
+    "legacy": {*FOR_ADAPTERS, "_absent", "_cyclical", "tf_keras"},
 }
 
 WORK = {"cc/rules", "cc/work.h", "cc/upkeep.h"}

@@ -72,7 +72,7 @@ def accepts(check, value):
 @pytest.mark.parametrize("name", [n for n in tfo.__all__ if hasattr(getattr(tfo, n), "_rule")])
 def test_a_signature_shows_the_rules_own_defaults(name):
     for module in (tfo, tfo.legacy):
-        cls = getattr(module, name, None) or tfo.legacy.LazyAdam
+        cls = getattr(module, name)
         parameters, defaults = inspect.signature(cls).parameters, cls._rule.defaults
         shown = {key: parameters[key].default for key in parameters.keys() & defaults.keys()}
         assert shown == {key: defaults[key] for key in shown}

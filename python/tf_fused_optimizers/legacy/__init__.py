@@ -11,9 +11,20 @@ if importlib.util.find_spec("tf_keras") is None:
 
 import tf_keras
 
+from .. import _absent, _cyclical
+from .._cyclical import (
+    CyclicalLearningRate,
+    ExponentialCyclicalLearningRate,
+    Triangular2CyclicalLearningRate,
+    TriangularCyclicalLearningRate,
+)
 from .._rate_logging import RateLogging as _RateLogging
+from . import _base
+from ._averaging import SWA, MovingAverage
+from ._decay import SGDW, AdamW
 from ._lookahead import Lookahead, Ranger
-from ._rules import LAMB, SGD, AdaBound, Adafactor, Adagrad, Ftrl, LazyAdam, RectifiedAdam
+from ._multi import MultiOptimizer
+from ._rules import LAMB, SGD, AdaBound, Adafactor, Adagrad, Adam, Ftrl, LazyAdam, RectifiedAdam
 
 RAdam = RectifiedAdam
 # Keras 2's own sums over the replicas before it checks, and keeps sparse gradients sparse.
@@ -24,31 +35,43 @@ class EffectiveLearningRateLogger(_RateLogging, tf_keras.callbacks.Callback):
     __doc__ = _RateLogging.__doc__
 
 
-for _class in (LAMB, RectifiedAdam, Lookahead, LazyAdam):
+# Each Keras knows a schedule by its base class. So one object, and one config, serves both.
+CyclicalLearningRate.__bases__ += (tf_keras.optimizers.schedules.LearningRateSchedule,)
+_cyclical.FUNCTION_FINDERS.append(tf_keras.utils.get_registered_object)
+for _schedule in _cyclical.SCHEDULES:
+    _base.register(_schedule)
+
+_ADDONS_RULES = (AdamW, LAMB, LazyAdam, RectifiedAdam, SGDW)
+_ADDONS_WRAPPERS = (Lookahead, MovingAverage, MultiOptimizer, SWA)
+for _class in (*_ADDONS_RULES, *_ADDONS_WRAPPERS, *_cyclical.SCHEDULES):
     tf_keras.utils.get_custom_objects().setdefault(f"Addons>{_class.__name__}", _class)
 
 __all__ = [
     "LAMB",
     "SGD",
+    "SGDW",
+    "SWA",
     "AdaBound",
     "Adafactor",
     "Adagrad",
+    "Adam",
+    "AdamW",
+    "CyclicalLearningRate",
     "EffectiveLearningRateLogger",
+    "ExponentialCyclicalLearningRate",
     "Ftrl",
     "LazyAdam",
     "Lookahead",
     "LossScaleOptimizer",
+    "MovingAverage",
+    "MultiOptimizer",
     "RAdam",
     "Ranger",
     "RectifiedAdam",
+    "Triangular2CyclicalLearningRate",
+    "TriangularCyclicalLearningRate",
 ]
 
 
 def __getattr__(name: str) -> NoReturn:
-    message = f"module {__name__!r} has no attribute {name!r}"
-    if name in ("Adam", "AdamW"):
-        message += (
-            ". Write `tfo.legacy.LazyAdam(lazy=False)`. Its `weight_decay` is multiplied by the "
-            "rate, as in Keras's AdamW and not in Addons'."
-        )
-    raise AttributeError(message)
+    _absent.refuse(__name__, name)

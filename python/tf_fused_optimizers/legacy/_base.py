@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, ClassVar, NoReturn
 
 import tensorflow as tf
@@ -52,6 +52,10 @@ def describe(variable: tf.Variable) -> Parameter:
     return Parameter(key_of(variable), variable.name, variable, variable)
 
 
+def as_pairs(gradients: Iterable[Gradient]) -> list[tuple[Any, tf.Variable]]:
+    return [(gradient.as_tensorflow(), gradient.parameter.variable) for gradient in gradients]
+
+
 def can_be_slot(parameter: Parameter, spec: SlotSpec) -> bool:
     """Keras can load a SavedModel only if each slot has the shape and dtype of its variable.
 
@@ -87,6 +91,11 @@ class LegacyOptimizer(_settings.Checked, Checkpointed):
         twin.__dict__.update(copy.deepcopy(vars(self), memo), _traced=False)
         return twin
 
+    @classmethod
+    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "LegacyOptimizer":
+        with tf_keras.utils.custom_object_scope(custom_objects or {}):
+            return cls(**config)
+
     def _check_of(self, name: str) -> _arguments.Check | None:
         return _arguments.optional(_arguments.non_negative) if name in CLIPPING else None
 
@@ -96,6 +105,20 @@ class LegacyOptimizer(_settings.Checked, Checkpointed):
 
     def _update(self, gradients: Sequence[Gradient], clipping: Clipping) -> None:
         raise NotImplementedError
+
+    def _inner_optimizers(self) -> list[Any]:
+        """Those that this one steps, which may be Keras's."""
+        return []
+
+    def _ours_inside(self) -> Iterator["LegacyOptimizer"]:
+        """At any depth."""
+        for inner in self._inner_optimizers():
+            if isinstance(inner, LegacyOptimizer):
+                yield inner
+                yield from inner._ours_inside()
+
+    def _note_assigned(self, keys: Iterable[Hashable]) -> None:
+        """These variables or their state have changed outside of a step."""
 
     def _new_parameters(self, variables: Iterable[tf.Variable]) -> list[Parameter]:
         """Registers and returns those that have no state yet."""
@@ -121,8 +144,13 @@ class LegacyOptimizer(_settings.Checked, Checkpointed):
         """Whether this state of the variable is, or will be, no slot."""
         return False
 
+    def variables(self) -> list[tf.Variable]:
+        return self.weights
+
     def set_weights(self, weights: Sequence[Any]) -> None:
         super().set_weights([conversion.as_array(value) for value in weights])
+        for optimizer in (self, *self._ours_inside()):
+            optimizer._note_assigned(optimizer._parameters)
 
     def _add_beside(self, parameter: Parameter, spec: SlotSpec) -> tf.Variable:
         first_value = functools.partial(self._first_values.of, parameter, spec)
@@ -214,17 +242,26 @@ class LegacyOptimizer(_settings.Checked, Checkpointed):
             pairs = transform(pairs)
         return pairs, Clipping(self.clipnorm, self.global_clipnorm, self.clipvalue)
 
+    def _clipped(self, gradients: Sequence[Gradient], clipping: Clipping) -> Sequence[Gradient]:
+        """By Keras's own functions, where no op of ours will clip."""
+        pairs = as_pairs(gradients)
+        for name in reversed(CLIPPING):
+            if getattr(clipping, name):
+                pairs = getattr(self, f"_{name}_fn")(pairs)
+        return self._pair_up(pairs)
+
     def _resource_apply_dense(self, *args: Any, **kwargs: Any) -> NoReturn:
         raise NotImplementedError(
             f"{type(self).__name__} updates all variables in one op, so a wrapper that updates "
-            "one at a time, as those of Addons do, cannot wrap it."
+            "one at a time, as those of Addons do, cannot wrap it. Use `tfo.legacy`'s."
         )
 
     _resource_apply_sparse = _resource_apply_dense
 
     @property
     def _ends_in_a_rule(self) -> bool:
-        return True
+        inside = self._inner_optimizers()
+        return all(isinstance(o, LegacyOptimizer) and o._ends_in_a_rule for o in inside)
 
     def _aggregate_gradients(self, grads_and_vars: Iterable[tuple[Any, Any]]) -> Any:
         """Keras's sum expands pooled rows, fails on bfloat16 ones, and on a TPU makes all dense."""
@@ -233,8 +270,7 @@ class LegacyOptimizer(_settings.Checked, Checkpointed):
         special = any(pooled_exchange.suits(g) or replicas.needs_widening(g) for g, _ in pairs)
         if custom or not ((target.for_tpu() or special) and self._ends_in_a_rule):
             return super()._aggregate_gradients(pairs)
-        sums = replicas.all_reduce(self._pair_up(pair for pair in pairs if pair[0] is not None))
-        return [(total.as_tensorflow(), total.parameter.variable) for total in sums]
+        return as_pairs(replicas.all_reduce(self._pair_up(p for p in pairs if p[0] is not None)))
 
     def _pair_up(self, pairs: Iterable[tuple[Any, Any]]) -> list[Gradient]:
         gradients = [

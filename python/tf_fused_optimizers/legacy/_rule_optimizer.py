@@ -17,9 +17,9 @@ from .._engine.portable import rows
 from .._engine.routing import Router
 from .._engine.rule import Rule
 from .._engine.slots import SlotSpec
-from .._engine.slow_weights import SlowWeights
 from .._engine.step import Share, Step, Wrapping
-from ._base import LegacyOptimizer, can_be_slot, describe, key_of
+from ._base import LegacyOptimizer, as_pairs, can_be_slot, describe, key_of
+from ._configs import deserialize
 
 Schedule = tf_keras.optimizers.schedules.LearningRateSchedule
 
@@ -130,7 +130,7 @@ class RuleOptimizer(_settings.OfRule, LegacyOptimizer):
 
     def _checked_hyper(self, name: str, value: Any) -> Any:
         if isinstance(value, dict):
-            value = _deserialize_schedule(value)
+            value = deserialize(tf_keras.optimizers.schedules, value)
         if _arguments.is_schedule(name, value, Schedule, "tf_keras") or callable(value):
             return value
         check = self._rule.arguments.get(name) or _COMMON.get(name, _arguments.non_negative)
@@ -240,18 +240,26 @@ class RuleOptimizer(_settings.OfRule, LegacyOptimizer):
             wrapping=wrapping,
         )
 
-    def _update(
-        self,
-        gradients: Sequence[Gradient],
-        clipping: Clipping,
-        slow_weights: SlowWeights | None = None,
-    ) -> None:
+    def _update(self, gradients: Sequence[Gradient], clipping: Clipping) -> None:
+        stepping.run([self._share(gradients, clipping, Wrapping())])
+
+    def _share_in_wrapper(
+        self, gradients: Sequence[Gradient], clipping: Clipping, wrapping: Wrapping
+    ) -> Share:
+        """In place of `apply_gradients`. A wrapper's `clipping` replaces this optimizer's."""
+        self._begin_step()
+        pairs, own_clipping = self._transformed(as_pairs(gradients))
+        clips = any(vars(clipping).values())
+        return self._share(self._pair_up(pairs), clipping if clips else own_clipping, wrapping)
+
+    def _share(
+        self, gradients: Sequence[Gradient], clipping: Clipping, wrapping: Wrapping
+    ) -> Share:
         if clipping.clipvalue and (clipping.clipnorm or clipping.global_clipnorm):
             # Keras 2 takes the norm of the clipped values. The op clips values last.
             gradients = [_clip_values(gradient, clipping.clipvalue) for gradient in gradients]
             clipping = dataclasses.replace(clipping, clipvalue=None)
-        step = self._step(graph.read(self.iterations), clipping, Wrapping(slow_weights))
-        stepping.run([Share(step, gradients)])
+        return Share(self._step(graph.read(self.iterations), clipping, wrapping), gradients)
 
     def effective_learning_rate(self, variable: tf.Variable) -> tf.Tensor:
         """The step size in force for `variable`, as the Keras 3 class gives it."""
@@ -280,17 +288,6 @@ class RuleOptimizer(_settings.OfRule, LegacyOptimizer):
             "lazy": self.lazy,
             "fused": self.fused,
         }
-
-    @classmethod
-    def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "RuleOptimizer":
-        with tf_keras.utils.custom_object_scope(custom_objects or {}):
-            return cls(**config)
-
-
-def _deserialize_schedule(config: dict[str, Any]) -> Any:
-    return tf_keras.optimizers.schedules.deserialize(
-        config, use_legacy_format="module" not in config
-    )
 
 
 def _clip_values(gradient: Gradient, limit: float) -> Gradient:

@@ -94,11 +94,36 @@ class RectifiedAdam(RuleOptimizer):
 
 
 @register
-class LazyAdam(RuleOptimizer):
-    """`tfo.Adam(lazy=True)` with the arguments of Addons, in their order."""
+class Adam(RuleOptimizer):
+    """`tfo.Adam` with the arguments of Keras 2's, in their order."""
 
     _rule = adam.RULE
-    _hyper_names = ("beta_1", "beta_2")
+    _hyper_names: ClassVar[tuple[str, ...]] = ("beta_1", "beta_2")
+
+    def __init__(
+        self,
+        learning_rate: Any = 0.001,
+        beta_1: Any = 0.9,
+        beta_2: Any = 0.999,
+        epsilon: Any = 1e-7,
+        amsgrad: bool = False,
+        name: str = "Adam",
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(
+            learning_rate,
+            name,
+            beta_1=beta_1,
+            beta_2=beta_2,
+            epsilon=epsilon or tf_keras.backend.epsilon(),
+            amsgrad=amsgrad,
+            **kwargs,
+        )
+
+
+@register
+class LazyAdam(Adam):
+    """`tfo.Adam(lazy=True)` with the arguments of Addons, in their order."""
 
     def __init__(
         self,
@@ -112,16 +137,7 @@ class LazyAdam(RuleOptimizer):
         lazy: bool = True,
         **kwargs: Any,
     ) -> None:
-        super().__init__(
-            learning_rate,
-            name,
-            beta_1=beta_1,
-            beta_2=beta_2,
-            epsilon=epsilon or tf_keras.backend.epsilon(),
-            amsgrad=amsgrad,
-            lazy=lazy,
-            **kwargs,
-        )
+        super().__init__(learning_rate, beta_1, beta_2, epsilon, amsgrad, name, lazy=lazy, **kwargs)
 
 
 @register
@@ -196,7 +212,7 @@ class SGD(RuleOptimizer):
     """`tfo.SGD` with the arguments of Keras 2's, in their order."""
 
     _rule = sgd.RULE
-    _hyper_names = ()
+    _hyper_names: ClassVar[tuple[str, ...]] = ()
     _keras_slot_names: ClassVar[dict[str, str]] = {"velocity": "momentum"}
 
     def __init__(
@@ -212,6 +228,13 @@ class SGD(RuleOptimizer):
     def _becomes_hyper(self, name: str, value: Any) -> bool:
         # A variable could leave 0, and so would call for state.
         return not is_zero(value) if name == "momentum" else super()._becomes_hyper(name, value)
+
+    def _lookup_dependency(self, name: str, cached_dependencies: Any = None) -> Any:
+        found = super()._lookup_dependency(name, cached_dependencies)
+        if name == "momentum" and found is None and cached_dependencies is not None:
+            # Keras 2 stores a momentum of 0 too, and the restore's status wants it taken.
+            found = self._unused_momentum = tf.Variable(0.0, trainable=False)
+        return found
 
 
 @register
