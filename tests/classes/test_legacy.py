@@ -1,4 +1,4 @@
-"""`tfo.legacy`, and what Addons saved."""
+"""`tfo.legacy`'s rules and Lookahead, and Addons' configs in Keras 3."""
 
 import copy
 import json
@@ -10,17 +10,15 @@ import pytest
 import tensorflow as tf
 import tf_fused_optimizers as tfo
 import tf_keras
+from addons_runs import Run
 from oracle import Oracle
-from places import DATA
 from processes import run_forked, run_python
 from recorded import CASES, Case
 from records import OPTIMIZERS, REPRESENTATIVES, legacy_class
 from routes import CUSTOM_CALL, FUSED
-from support import as_tensors, assert_close, assert_same_bits, error, normal, values_of
+from support import as_tensors, assert_close, assert_same_bits, normal, values_of
 from tf_fused_optimizers import legacy
 
-ADDONS = DATA / "addons"
-RUNS = ["lamb", "radam_amsgrad", "ranger", "lazy_adam"]
 SHAPES = [(4, 3), (3,)]
 schedules = tf_keras.optimizers.schedules
 
@@ -52,37 +50,6 @@ def test_reproduces_the_record(path, route):
 
     optimizer.learning_rate  # noqa: B018  (Makes it a variable, as a first step would.)
     assert case.error_of(step, lambda rate: setattr(optimizer, "lr", rate)) <= 5e-6
-
-
-def saved_config(run):
-    return json.loads((ADDONS / run / "optimizer.json").read_text())
-
-
-@pytest.mark.parametrize("built", [False, True], ids=["unbuilt", "built"])
-@pytest.mark.parametrize("run", RUNS)
-def test_a_checkpoint_of_addons_goes_on_as_it_did_there(run, built):
-    layers, data = tf_keras.layers, np.load(ADDONS / run / "data.npz")
-    model = tf_keras.Sequential(
-        [
-            tf_keras.Input((3,), dtype="int32"),
-            layers.Embedding(13, 4, name="embedding"),
-            layers.Flatten(name="flatten"),
-            layers.Dense(5, activation="tanh", name="hidden"),
-            layers.Dense(2, name="head"),
-        ]
-    )
-    model.compile(tf_keras.optimizers.deserialize(saved_config(run)), "mse")
-    with FUSED.taken():
-        if built:
-            model.train_on_batch(data["x"][0], data["y"][0])
-        checkpoint = tf.train.Checkpoint(model=model, optimizer=model.optimizer)
-        status = checkpoint.restore(str(ADDONS / run / "ckpt-1"))
-        for x, y in zip(data["x"][9:], data["y"][9:], strict=True):
-            model.train_on_batch(x, y)
-    status.assert_consumed()
-    assert int(model.optimizer.iterations) == 15
-    # Addons computed its scalars in float32.
-    assert max(error(w, data[f"final_{i}"]) for i, w in enumerate(model.get_weights())) <= 5e-5
 
 
 def follows(optimizer, oracle, route, before_step=lambda t: None):
@@ -303,6 +270,13 @@ def test_a_run_resumes_with_the_same_bits(name, tmp_path):
         lambda: legacy.Adafactor(beta_2=0.9),
         lambda: legacy.Ranger(0.1, sync_period=2, total_steps=9, clipvalue=1.0),
         lambda: legacy.Lookahead("adam", 2, 0.3),
+        lambda: legacy.Adam(0.1, 0.8, 0.7, 0.01, True, "mine", rowwise=True),
+        lambda: legacy.AdamW(schedules.CosineDecay(0.2, 9), 0.1, state_dtype="bfloat16", lazy=True),
+        lambda: legacy.SGDW(0.1, 0.2, 0.5, True, lazy=False, learning_rate_multipliers={"a": 2}),
+        lambda: legacy.MovingAverage(legacy.Adam(), tf.Variable(0.5), None, 3, True, fused=False),
+        lambda: legacy.MovingAverage("sgd", 0.9, tf.Variable(2)),
+        lambda: legacy.SWA(legacy.Lookahead(legacy.SGD()), 2, 3, "mine", clipnorm=1.0),
+        lambda: legacy.MultiOptimizer(None, [{"optimizer": legacy.Adam(), "weights": ["a:0"]}]),
     ],
 )
 def test_every_argument_comes_back(make):
@@ -339,6 +313,12 @@ def test_callbacks_change_the_inner_rate():
         (lambda: legacy.LAMB(keras.optimizers.schedules.CosineDecay(0.1, 9)), "another Keras"),
         (lambda: legacy.Lookahead(tf_keras.optimizers.Adam()), "optimizers.legacy"),
         (lambda: legacy.Lookahead("sgd", 0), "sync_period"),
+        (lambda: legacy.AdamW(-0.1), "weight_decay"),
+        (lambda: legacy.MovingAverage("sgd", 1.5), "average_decay"),
+        (lambda: legacy.MovingAverage("sgd", num_updates=0.5), "num_updates"),
+        (lambda: legacy.SWA("sgd", -1), "start_averaging"),
+        (lambda: legacy.SWA("sgd", average_period=0), "average_period"),
+        (lambda: legacy.MultiOptimizer([(tfo.Adam(), [])]), "tf_keras.optimizers"),
         (lambda: tfo.LAMB(schedules.CosineDecay(0.1, 9)), "another Keras"),
         (lambda: tfo.LAMB(lr=0.1), "`learning_rate`"),
         (lambda: tfo.LAMB(weight_decay_rate=0.1), "Use `weight_decay`"),
@@ -351,9 +331,9 @@ def test_a_bad_argument_is_named(make, match):
         make()
 
 
-@pytest.mark.parametrize("run", RUNS)
+@pytest.mark.parametrize("run", ["lamb", "radam_amsgrad", "ranger", "lazy_adam"])
 def test_keras_3_loads_the_configs_of_addons(run):
-    saved = saved_config(run)
+    saved = Run(run).config
     optimizer = keras.optimizers.deserialize(saved)
     assert type(optimizer) is getattr(tfo, saved["class_name"].removeprefix("Lazy"))
     assert optimizer.lazy == (run == "lazy_adam")
