@@ -51,14 +51,13 @@ class Chunks {
 
   Wave All() const { return {0, static_cast<int>(starts_.size()) - 1}; }
 
-  // The variables from `first` on that can stay in cache between two passes.
-  Wave WaveFrom(int first, const ThreadPool& pool) const {
-    constexpr int64_t kElementsPerThread = 256 * 1024;
-    const int64_t limit =
-        starts_[first].element + kElementsPerThread * pool.NumThreads();
-    int last = first + 1;
-    while (last < All().last && starts_[last + 1].element <= limit) ++last;
-    return {first, last};
+  // The elements of each variable.
+  std::vector<int64_t> Sizes() const {
+    std::vector<int64_t> sizes(All().last);
+    for (size_t i = 0; i < sizes.size(); ++i) {
+      sizes[i] = starts_[i + 1].element - starts_[i].element;
+    }
+    return sizes;
   }
 
   // A backward pass starts with what the pass before it left in cache.

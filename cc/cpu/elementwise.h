@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "cc/cpu/walks.h"
+#include "cc/cpu/waves.h"
 
 namespace tfo::cpu::TFO_ISA {
 
@@ -21,10 +22,9 @@ class ElementwiseUpdate {
 
   void Run(ThreadPool& pool) {
     if constexpr (Rule::kUsesNorms) {
-      for (Wave wave{0, 0}; wave.last < chunks_.All().last;) {
-        wave = chunks_.WaveFrom(wave.last, pool);
-        RunTwoPasses(pool, wave);
-      }
+      Waves(chunks_.Sizes(), pool).Run([&](ThreadPool& threads, Wave wave) {
+        RunTwoPasses(threads, wave);
+      });
     } else {
       chunks_.Run(pool, chunks_.All(), Order::kForward,
                   [&](const Chunk& chunk) { Apply(chunk, 0); });

@@ -19,6 +19,8 @@ class Waves {
   Waves(const std::vector<int64_t>& sizes, ThreadPool& pool) : pool_(pool) {
     constexpr int64_t kCached = 256 * 1024;  // For each thread.
     constexpr int64_t kLargestAlone = 4 * kCached, kWavesPerThread = 8;
+    // With nobody to wait for, a wave may be short enough for a core's cache.
+    constexpr int64_t kShortWave = 2 * kChunkElements;
     const int64_t threads = pool.NumThreads();
     const int64_t total =
         std::accumulate(sizes.begin(), sizes.end(), int64_t{0});
@@ -26,7 +28,7 @@ class Waves {
         std::min(kLargestAlone, total / (threads * kWavesPerThread));
     for (size_t i = 0; i < sizes.size(); ++i) {
       if (sizes[i] <= small) {
-        Append(alone_, i, sizes[i], std::min(kCached, small));
+        Append(alone_, i, sizes[i], std::min(kShortWave, small));
         elements_alone_ += sizes[i];
       } else {
         Append(shared_, i, sizes[i], kCached * threads);
