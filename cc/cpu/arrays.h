@@ -25,7 +25,8 @@ struct Encoding {
   uint32_t key = 0;  // Of the noise.
 };
 
-// Store returns the value that it left, and so does a later Load.
+// Store returns the value that it left, and so does a later Load. Load also
+// asks for the number that lies `ahead` of the one that it reads.
 template <class Stored, bool kIsState = false>
 class Array {
  public:
@@ -41,7 +42,10 @@ class Array {
   }
 
   template <class V>
-  V Load(int64_t i) const {
+  V Load(int64_t i, int64_t ahead = 0) const {
+    if constexpr (std::is_same_v<V, Pack<Compute<Stored>>>) {
+      __builtin_prefetch(data_ + i + ahead);
+    }
     return TFO_ISA::Load<V>(data_ + i);
   }
   template <class V>
@@ -75,8 +79,9 @@ class Array<Mixed, kIsState> {
     return static_cast<const char*>(start) + i * bytes;
   }
 
+  // Arithmetic limits these loops, so they do not prefetch.
   template <class V>
-  V Load(int64_t i) const {
+  V Load(int64_t i, int64_t /*ahead*/ = 0) const {
     return Typed([=](auto* data) { return Decode<V>(data + i); });
   }
 

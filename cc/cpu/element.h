@@ -26,11 +26,13 @@ class Streams {
     const Streams& s;
     int64_t i;
 
-    V Weight() const { return s.weights_.template Load<V>(s.offset_ + i); }
+    V Weight() const {
+      return s.weights_.template Load<V>(s.offset_ + i, s.state_ahead_);
+    }
     void SetWeight(V x) const { s.weights_.Store(x, s.offset_ + i); }
     V Slot(int k) const {
       if (IsOfRow(k)) return V(s.row_values_[k]);
-      return s.slots_[k].template Load<V>(s.offset_ + i);
+      return s.slots_[k].template Load<V>(s.offset_ + i, s.state_ahead_);
     }
     V SetSlot(int k, V x) const { return s.slots_[k].Store(x, s.offset_ + i); }
     bool Has(int k) const { return s.Has(k); }
@@ -39,9 +41,9 @@ class Streams {
     V Scale() const { return V(s.scale_); }
     V Gradient() const {
       if (!s.gradient_.present()) return V(0);
-      return ConditionGradient(s.gradient_.template Load<V>(i),
-                               V(s.gradient_scale_), V(-s.clip_value_),
-                               V(s.clip_value_));
+      return ConditionGradient(
+          s.gradient_.template Load<V>(i, s.gradient_ahead_),
+          V(s.gradient_scale_), V(-s.clip_value_), V(s.clip_value_));
     }
   };
 
@@ -58,6 +60,8 @@ class Streams {
 
   Streams(const call::Apply& call, int index, const Rows& rows, double scale)
       : rows_(rows),
+        state_ahead_(call.mode == Mode::kLazy ? 0 : kAhead),
+        gradient_ahead_(call.mode == Mode::kDense ? kAhead : 0),
         gradient_(nullptr, {DtypeOfRows(call)}),
         gradient_scale_(call.scalars.gradient_scale[index]),
         clip_value_(ClipLimit(*call.scalars.clip_value)),
@@ -135,6 +139,9 @@ class Streams {
 
  private:
   static constexpr int kSlots = Rule::kSlots.size();
+  // For an array that is read from end to end. The processor's own prefetching
+  // stops at every page.
+  static constexpr int64_t kAhead = 1024 / sizeof(T);
 
   static constexpr bool IsOfRow(int k) {
     return kRowwise && k < kSlots && Rule::kSlots[k].second_moment;
@@ -144,6 +151,7 @@ class Streams {
   }
 
   const Rows rows_;
+  const int64_t state_ahead_, gradient_ahead_;
   Array<Stored> weights_;
   Array<G> gradient_;
   Array<Stored, true> slots_[kMaxSlots];
