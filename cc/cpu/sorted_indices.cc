@@ -11,6 +11,7 @@ namespace tfo::cpu {
 namespace {
 
 constexpr int64_t kShortestSlice = 16384;
+constexpr int kKeysPerLine = 8;
 
 int BitsOf(uint64_t x) { return 64 - __builtin_clzll(x | 1); }
 
@@ -119,7 +120,11 @@ void SortedIndices::SortByBits(ThreadPool& pool, int first_bit, int num_bits) {
         start += std::exchange(buckets_[slice * digits + digit], start);
       }
     }
-    for_each_key([to = ids_](int64_t key, int64_t& next) { to[next++] = key; });
+    for_each_key([to = ids_](int64_t key, int64_t& next) {
+      // The processor cannot follow so many buckets.
+      __builtin_prefetch(to + next + kKeysPerLine, /*write=*/1);
+      to[next++] = key;
+    });
     std::swap(positions_, ids_);
   }
 }
