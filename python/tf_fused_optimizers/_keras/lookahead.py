@@ -203,7 +203,5 @@ class Lookahead(Stackable):
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "Lookahead":
         config = dict(config)
-        inner = keras.optimizers.deserialize(
-            addons.inner_config(config.pop("optimizer")), custom_objects
-        )
-        return cls(inner, **config)
+        inner = dict(addons.inner_config(config.pop("optimizer")))  # Keras may edit it.
+        return cls(keras.optimizers.deserialize(inner, custom_objects), **config)

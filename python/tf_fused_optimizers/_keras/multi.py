@@ -257,7 +257,7 @@ class MultiOptimizer(_settings.Checked, internals.OffersAverages, Holder):
     @classmethod
     def from_config(cls, config: dict[str, Any], custom_objects: Any = None) -> "MultiOptimizer":
         def made(part: dict[str, Any]) -> Any:
-            return keras.optimizers.deserialize(part, custom_objects)
+            return keras.optimizers.deserialize(dict(part), custom_objects)  # Keras may edit it.
 
         config = dict(config)
         default, ratios = made(config.pop("default")), config.pop(_RATIOS, None)
