@@ -13,6 +13,8 @@ import recommender
 import tf_fused_optimizers as tfo
 
 RATE, LOW_RATE = 1e-3, 5e-5
+# Every run here is lazy, and so can afford wider tables and more steps than the recommender's own.
+LONGER_RUN = {"width": 64, "batch_size": 1024, "epochs": 4}
 
 
 class Choice(NamedTuple):
@@ -48,14 +50,16 @@ def accuracy(choice: Choice, digits: Any, **options: Any) -> float:
 
 
 def error(choice: Choice, ratings: Any, **options: Any) -> float:
-    optimizer = choice.make(lazy=True)
+    optimizer, options = choice.make(lazy=True), LONGER_RUN | options
     return recommender.train(optimizer, ratings, verbose=0, dtype=choice.dtype, **options)[0]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=CHOICES, default=list(CHOICES))
-    parser.add_argument("--epochs", type=int, help="By default, each example's own.")
+    parser.add_argument(
+        "--epochs", type=int, help="By default, 5 on the digits and 4 on the ratings."
+    )
     arguments = parser.parse_args()
     options = {"epochs": arguments.epochs} if arguments.epochs else {}
     digits, ratings = mnist.load_digits(), recommender.load_ratings()

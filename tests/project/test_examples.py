@@ -70,12 +70,15 @@ def test_the_memory_example_prints_its_table(monkeypatch, capsys):
 
 @pytest.mark.slow
 def test_the_recommender_example_prints_its_table(monkeypatch, capsys):
-    names = ["tfo.Adam, lazy", "Keras Adam"]
-    monkeypatch.setattr("sys.argv", ["recommender.py", "--epochs", "1", "--only", *names])
-    monkeypatch.setattr(recommender, "ROWS", 10_000)
-    recommender.main()
-    table = capsys.readouterr().out.split("held-out RMSE")[1]
-    assert all(name in table for name in [*names, "state MB"])
+    names = ["Keras Adam", "tfo.Adam, lazy"]
+    monkeypatch.setattr("sys.argv", ["recommender.py", "--epochs", "2", "--only", *names])
+    monkeypatch.setattr(recommender, "ROWS", 20_000)
+    with CUSTOM_CALL.taken():
+        recommender.main()
+    rows = re.findall(r"^(.+?) +([\d.]+) +[\d.]+ +(\d+)$", capsys.readouterr().out, re.MULTILINE)
+    labels, errors, megabytes = zip(*rows, strict=True)
+    assert list(labels) == names and max(map(float, errors)) <= 0.92
+    assert megabytes == ("5", "5")
 
 
 # Neither data set fills its last batch, nor its last group of steps.
