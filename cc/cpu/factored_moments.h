@@ -241,6 +241,7 @@ class FactoredMoments {
   double Advance(T* averages, const T* sums, T share, int64_t count) {
     return Sum<T>(count, [&](auto lanes, int64_t i) {
       using V = decltype(lanes);
+      PrefetchAhead(averages + i);
       const V mean = sums == nullptr ? V(0) : Load<V>(sums + i) * V(share);
       const V next = Rule::Average(c_.For(lanes), Load<V>(averages + i), mean);
       Store(next, averages + i);

@@ -131,6 +131,12 @@ double SumSquares(int64_t size, Body body) {
   return sum;
 }
 
+// For an array that is read from end to end. The processor's own prefetching
+// stops at every page.
+inline void PrefetchAhead(const void* at) {
+  __builtin_prefetch(static_cast<const char*>(at) + 1024);
+}
+
 // A long array is read in four streams, as one does not keep the memory busy.
 template <class Stored>
 double SumOfSquares(const Stored* values, int64_t size) {
@@ -138,7 +144,9 @@ double SumOfSquares(const Stored* values, int64_t size) {
   const auto read = [=](auto pieces, int64_t count) {
     return SumSquares<Compute<Stored>>(count, [=](auto lanes, int64_t i) {
       return ArrayOf(pieces.kEach, [&](int k) {
-        return Load<decltype(lanes)>(values + pieces[k] * kPiece + i);
+        const Stored* from = values + pieces[k] * kPiece + i;
+        if (pieces.kEach.size() > 1) PrefetchAhead(from);
+        return Load<decltype(lanes)>(from);
       });
     });
   };

@@ -55,6 +55,11 @@ struct Tile {
   // Calls body(number in the tile, number in the variable).
   template <class Body>
   void ForEachLine(Body body) const {
+    // The loop over a span can become a call of memmove, even for one line.
+    if (num_spans == height) {
+      for (int64_t k = 0; k < height; ++k) body(k, spans[k].line);
+      return;
+    }
     for (const Span& span : *this) {
       for (int64_t k = 0; k < span.height; ++k) {
         body(span.place + k, span.line + k);
