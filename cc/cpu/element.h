@@ -4,6 +4,7 @@
 
 #include "cc/cpu/arrays.h"
 #include "cc/cpu/coefficients.h"
+#include "cc/cpu/loops.h"
 
 namespace tfo::cpu::TFO_ISA {
 
@@ -139,9 +140,7 @@ class Streams {
 
  private:
   static constexpr int kSlots = Rule::kSlots.size();
-  // For an array that is read from end to end. The processor's own prefetching
-  // stops at every page.
-  static constexpr int64_t kAhead = 1024 / sizeof(T);
+  static constexpr int64_t kAhead = kBytesAhead / sizeof(T);
 
   static constexpr bool IsOfRow(int k) {
     return kRowwise && k < kSlots && Rule::kSlots[k].second_moment;

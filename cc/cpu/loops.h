@@ -131,10 +131,12 @@ double SumSquares(int64_t size, Body body) {
   return sum;
 }
 
-// For an array that is read from end to end. The processor's own prefetching
-// stops at every page.
+// How far to prefetch in an array that is read from end to end. The
+// processor's own prefetching stops at every page.
+inline constexpr int64_t kBytesAhead = 1024;
+
 inline void PrefetchAhead(const void* at) {
-  __builtin_prefetch(static_cast<const char*>(at) + 1024);
+  __builtin_prefetch(static_cast<const char*>(at) + kBytesAhead);
 }
 
 // A long array is read in four streams, as one does not keep the memory busy.
