@@ -5,7 +5,7 @@ import multiprocessing
 import os
 import sys
 import traceback
-from collections.abc import Collection, Mapping
+from collections.abc import Mapping
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
@@ -15,15 +15,10 @@ import results
 from parts import CHARTED, CONTESTS, PARTS, measure, prepare
 
 
-def parser_for(parts: Collection[str]) -> argparse.ArgumentParser:
+def new_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument(
-        *("--only", "--workload"),
-        nargs="+",
-        action="extend",
-        choices=parts,
-        metavar="PART",
-        help=", ".join(parts),
+        "--only", nargs="+", action="extend", choices=PARTS, metavar="PART", help=", ".join(PARTS)
     )
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument(
@@ -59,10 +54,10 @@ def draw_chart(sections: Mapping[str, str], path: str) -> None:
     chart.draw(panels, path)
 
 
-def main(parts: Collection[str] = PARTS) -> None:
-    parser = parser_for(parts)
+def main() -> None:
+    parser = new_parser()
     arguments = parser.parse_args()
-    chosen, narrowed = arguments.only or parts, arguments.rules or arguments.no_peers
+    chosen, narrowed = arguments.only or PARTS, arguments.rules or arguments.no_peers
     if arguments.rounds < 1:
         parser.error("--rounds must be at least 1")
     try:

@@ -135,9 +135,3 @@ def tiny(rounds: int, rules: Sequence[str], peers: bool) -> None:
     if peers:
         contest.print_leads(times)
     contest.print_contenders(times)
-
-
-if __name__ == "__main__":
-    import command
-
-    command.main(["bert-small", "tiny"])

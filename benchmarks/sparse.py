@@ -134,9 +134,3 @@ def compiled(rounds: int) -> None:
         rows.append([rule, t["XLA"], first_call, t["XLA"] / t["uncompiled"]])
     header = ["rule", "ms", "first call, s", "this / uncompiled"]
     measuring.print_table("Lazy steps under XLA", header, rows)
-
-
-if __name__ == "__main__":
-    import command
-
-    command.main(["uniform", "zipf", "mixed", "compiled", "scaling", "fit"])

@@ -152,9 +152,9 @@ def test_another_kind_of_file_is_not_overwritten(run, tmp_path, capsys):
 
 
 @pytest.mark.slow
-def test_a_script_runs_its_own_parts_with_fewer_contenders():
-    flags = ["--workload", "tiny", "--rounds", "1", "--rules", "SGD", "--no-peers"]
-    script = [sys.executable, ROOT / "benchmarks" / "dense.py"]
+def test_the_command_runs_a_part_with_fewer_contenders():
+    flags = ["--only", "tiny", "--rounds", "1", "--rules", "SGD", "--no-peers"]
+    script = [sys.executable, ROOT / "benchmarks"]
     done = subprocess.run([*script, *flags], capture_output=True, text=True)
     assert done.returncode == 0, done.stderr
     assert list(results.times(done.stdout)) == ["SGD", "SGD, XLA", "any, with no update"]
