@@ -124,10 +124,7 @@ WRAPPERS = {
     [
         *((wrapper, FUSED) for wrapper in WRAPPERS),
         ("averaged", PORTABLE),
-        *(
-            pytest.param(w, CUSTOM_CALL, marks=pytest.mark.slow)
-            for w in ("nested", "multi")
-        ),
+        *(pytest.param(w, CUSTOM_CALL, marks=pytest.mark.slow) for w in ("nested", "multi")),
     ],
     ids=str,
 )
