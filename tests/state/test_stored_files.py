@@ -1,14 +1,18 @@
 """Files that a release wrote, which every later release must open. Never write them anew."""
 
+import json
+
+import keras
 import linear
 import numpy as np
 import pytest
+import stored_runs
 import tensorflow as tf
 import tf_fused_optimizers as tfo
 import tf_keras
 from places import DATA
 from resuming import FORMATS, MAKERS, load, train
-from support import assert_close
+from support import assert_close, error
 
 pytestmark = pytest.mark.gpu
 
@@ -38,3 +42,24 @@ def test_a_run_of_the_legacy_classes_goes_on(name, form):
         tf.train.Checkpoint(model=model).read(path).expect_partial()
     model.fit(linear.dataset(examples).skip(4), verbose=0)
     linear.assert_weights(linear.weights(model), wanted)
+
+
+@pytest.mark.parametrize(
+    ("name", "form"),
+    [(name, form) for name in stored_runs.RUNS for form in FORMATS]
+    + [(name, form) for name in stored_runs.LEGACY_RUNS for form in stored_runs.LEGACY_FORMATS],
+)
+def test_each_kind_of_state_resumes_to_the_unbroken_run(name, form):
+    found = stored_runs.outcome(stored_runs.load(name, str(FOLDER / f"{name}.{form}")))
+    for actual, wanted in zip(found, np.load(FOLDER / f"{name}.npz").values(), strict=True):
+        assert error(actual, wanted) < 5e-6
+
+
+@pytest.mark.parametrize("name", stored_runs.RUNS)
+def test_a_config_gives_the_optimizer_that_wrote_it(name):
+    config = json.loads((FOLDER / f"{name}.json").read_text())
+    model = stored_runs.new_model(name)
+    model.compile(keras.saving.deserialize_keras_object(config), "mse")
+    found = stored_runs.outcome(stored_runs.train(model, stored_runs.BEFORE))
+    for actual, wanted in zip(found, np.load(FOLDER / f"{name}.npz").values(), strict=True):
+        assert error(actual, wanted) < 5e-6
