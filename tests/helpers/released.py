@@ -57,14 +57,22 @@ def trainer():
     module = tf.Module()
     rules = [getattr(tfo, name) for name in OPTIMIZERS]
     start = np.linspace(-1, 1, 12, dtype=np.float32).reshape(4, 3)
-    module.weights = [[tf.Variable(start), tf.Variable(-start)] for _ in rules]
     module.optimizers = [rule(0.125, lazy=True, global_clipnorm=2.0, fused=True) for rule in rules]
+    upkeep = {"use_ema": True, "ema_overwrite_frequency": 3, "gradient_accumulation_steps": 2}
+    less_state = {"rowwise": True, "state_dtype": "bfloat16"}
+    on_bags = tfo.Adam(0.125, lazy=True, fused=True, ema_momentum=0.5, **upkeep, **less_state)
+    module.optimizers.append(on_bags)
+    module.weights = [[tf.Variable(start), tf.Variable(-start)] for _ in module.optimizers]
     for optimizer, variables in zip(module.optimizers, module.weights, strict=True):
         optimizer.build(variables)
 
     def step(ids):
         for optimizer, (table, dense) in zip(module.optimizers, module.weights, strict=True):
             rows = tf.IndexedSlices(tf.gather(dense, ids) + 1, ids)
+            if optimizer is on_bags:
+                with tf.GradientTape() as tape:
+                    pooled = tfo.embedding_bag(table, ids[None])
+                rows = tape.gradient(pooled, table, pooled + 1)
             optimizer.apply([rows, dense - table], [table, dense])
         return tf.stack([tf.stack(pair) for pair in module.weights])
 
@@ -82,15 +90,24 @@ def train(module):
 
 
 def pickled():
-    """Pickles name the modules of classes. So do the configs inside those of optimizers."""
+    """Pickles name the modules of classes. So do the configs inside those of optimizers.
+
+    Add to the end of each list: an earlier release recorded its start.
+    """
     names = ["LAMB", "RectifiedAdam", "AdaBound", "Adafactor", "Adam", "AdamW", "Ranger"]
     classes = [getattr(tfo, name) for name in names]
     optimizers = [cls(0.25, lazy=True) for cls in classes]
     optimizers.append(tfo.LossScaleOptimizer(tfo.Lookahead(tfo.LAMB(0.25))))
-    return [*classes, tfo.Lookahead, tfo.LossScaleOptimizer, tfo.legacy.LAMB], optimizers
+    classes += [tfo.Lookahead, tfo.LossScaleOptimizer, tfo.legacy.LAMB]
+
+    classes += [tfo.Adagrad, tfo.SGD, tfo.Ftrl, tfo.MultiOptimizer, tfo.EmbeddingBag]
+    optimizers += [tfo.Adagrad(0.25, rowwise=True), tfo.SGD(0.25, momentum=0.5), tfo.Ftrl(0.25)]
+    optimizers.append(tfo.MultiOptimizer(tfo.Adam(0.5), {".": tfo.Adagrad(0.25)}))
+    return classes, optimizers
 
 
 def record(folder):
+    folder.mkdir()  # A record is never written anew.
     (folder / "objects.pickle").write_bytes(pickle.dumps(pickled()))
     (folder / "ops.pbtxt").write_text(str(op_definitions()))
     lines = [f"{json.dumps(name)}: {json.dumps(found)}" for name, found in signatures().items()]

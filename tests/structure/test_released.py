@@ -57,6 +57,7 @@ def test_a_signature_gains_only_last_or_keyword_parameters_with_defaults(folder)
 def test_pickles_of_classes_and_optimizers_still_load(folder):
     classes, optimizers = pickle.loads((folder / "objects.pickle").read_bytes())
     same_classes, same_optimizers = released.pickled()
+    del same_classes[len(classes) :], same_optimizers[len(optimizers) :]
     assert classes == same_classes
     assert list(map(type, optimizers)) == list(map(type, same_optimizers))
     for optimizer, fresh in zip(optimizers, same_optimizers, strict=True):
