@@ -94,7 +94,12 @@ def _decay_listed_rows(group: Group, inputs: Inputs) -> list[Pass]:
     """Ahead of an update that moves every row: a lazy step of plain descent at a rate of 0."""
     if not any(parameter.decayed for parameter in group.parameters):
         return []
-    stateless = {"state": {}, "lazy": True, "rowwise": False, "bfloat16_state": False}
+    stateless: dict[str, Any] = {
+        "state": {},
+        "lazy": True,
+        "rowwise": False,
+        "bfloat16_state": False,
+    }
     gradients = [
         gradient._replace(parameter=dataclasses.replace(gradient.parameter, **stateless))
         for gradient in group.gradients
@@ -123,7 +128,7 @@ class _Decaying(RuleOptimizer):
         return self.apply_gradients(pairs, name, decay_var_list=decay_var_list)
 
     @tf.autograph.experimental.do_not_convert
-    def apply_gradients(  # type: ignore[override]
+    def apply_gradients(
         self,
         grads_and_vars: Iterable[tuple[Any, Any]],
         name: str | None = None,
