@@ -22,7 +22,8 @@ from step_timer import StepTimer
 
 # A step of Keras's optimizers passes over the whole tables, however small the batch is. So narrow
 # tables and a few large batches keep the run short.
-ROWS, WIDTH, BATCH_SIZE, EPOCHS = 1_000_000, 16, 4096, 3
+ROWS, WIDTH, EPOCHS = 1_000_000, 16, 3
+BATCH_SIZE = 4737  # It divides the ratings. XLA would compile again for a short last batch.
 GENRES, MOST_GENRES, HISTORY = 20, 10, 16
 
 ADAM = {"learning_rate": 0.01}
