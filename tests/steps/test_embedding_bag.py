@@ -158,6 +158,17 @@ def test_a_lookup_leaves_the_table_readable_without_a_copy(block):
     assert address(table) == address(held)
 
 
+def test_xla_compiles_a_lookup_that_was_traced_for_any_shape_without_it(monkeypatch):
+    monkeypatch.setattr(
+        sums, "BLOCK", 2 * PADDED.shape[1] * WIDTH
+    )  # Two bags, so one is left over.
+    lookup = tf.function(lambda ids: tfo.embedding_bag(TABLE, ids), autograph=False)
+    traced = lookup.get_concrete_function(tf.TensorSpec([None, None], tf.int64))
+    compiled = tf.function(lambda ids: traced(ids), jit_compile=True, autograph=False)
+    for run in (traced, compiled):
+        assert error(run(tf.constant(PADDED)), TABLE[PADDED].sum(1)) < 1e-6
+
+
 def test_a_dropped_trace_does_not_keep_its_table():
     def traced_once():
         table = tf.Variable(TABLE)

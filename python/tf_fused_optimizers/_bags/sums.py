@@ -59,23 +59,29 @@ def _by_columns(table: tf.Tensor, bags: Bags, weights: tf.Tensor | None) -> tf.T
 
 
 def _by_blocks_of_bags(table: tf.Tensor, bags: Bags, weights: tf.Tensor | None) -> tf.Tensor:
+    """All blocks have one size, as XLA may compile an exported graph. The last bag pads them."""
     dtype, width = compute_dtype(table.dtype), table.shape[1]
+    blocks = _count_of_blocks(bags.count, BLOCK // tf.maximum(tf.shape(bags.ids)[1] * width, 1))
+    size = (bags.count + blocks - 1) // blocks
 
-    def block(part: slice) -> list[tf.Tensor]:
-        ids = bags.ids[part]
-        factors = tf.ones_like(ids, dtype) if weights is None else weights[part]
+    def block(i: tf.Tensor) -> list[tf.Tensor]:
+        own = tf.minimum(i * size + tf.range(size), bags.count - 1)
+        ids = tf.gather(bags.ids, own)
+        factors = tf.ones_like(ids, dtype) if weights is None else tf.gather(weights, own)
         # A product is faster than a sum over the middle axis, even with ones.
         return [tf.squeeze(tf.matmul(factors[:, None], _rows(table, ids, None)), 1)]
 
-    size = BLOCK // tf.maximum(tf.shape(bags.ids)[1] * width, 1)
-    return _in_blocks(block, bags.count, size, [tf.TensorSpec([None, width], dtype)])[0]
+    (sums,) = _in_blocks(block, blocks, [tf.TensorSpec([None, width], dtype)])
+    return sums[: bags.count]
 
 
 def _by_blocks_of_ids(table: tf.Tensor, bags: Bags, weights: tf.Tensor | None) -> tf.Tensor:
     """A block leaves a partial sum for each run of ids in one bag."""
     width = table.shape[1]
+    size = max(BLOCK // max(width, 1), 1)
 
-    def block(part: slice) -> list[tf.Tensor]:
+    def block(i: tf.Tensor) -> list[tf.Tensor]:
+        part = slice(i * size, (i + 1) * size)
         rows = _rows(table, bags.ids[part], None if weights is None else weights[part])
         members = bags.of_each_id[part]
         begins = members != tf.concat([[-1], members], 0)[:-1]
@@ -88,23 +94,23 @@ def _by_blocks_of_ids(table: tf.Tensor, bags: Bags, weights: tf.Tensor | None) -
         tf.TensorSpec([None, width], compute_dtype(table.dtype)),
         tf.TensorSpec([None], tf.int64),
     ]
-    sums, met = _in_blocks(block, tf.size(bags.ids), BLOCK // max(width, 1), specs)
+    sums, met = _in_blocks(block, _count_of_blocks(tf.size(bags.ids), size), specs)
     return tf.math.unsorted_segment_sum(sums, met, bags.count)
 
 
+def _count_of_blocks(count: tf.Tensor | int, largest: tf.Tensor | int) -> tf.Tensor:
+    """At least one."""
+    largest = tf.maximum(largest, 1)
+    return tf.maximum((count + largest - 1) // largest, 1)
+
+
 def _in_blocks(
-    block: Callable[[slice], list[tf.Tensor]],
-    count: tf.Tensor | int,
-    size: tf.Tensor | int,
-    specs: list[tf.TensorSpec],
+    block: Callable[[tf.Tensor], list[tf.Tensor]], blocks: tf.Tensor, specs: list[tf.TensorSpec]
 ) -> list[tf.Tensor]:
-    """The concatenated results for slices of `range(count)`. There is at least one slice."""
-    size = tf.maximum(size, 1)
-    blocks = tf.maximum((count + size - 1) // size, 1)
+    """The concatenated results for each number in `range(blocks)`."""
 
     def advance(i: tf.Tensor, arrays: list[tf.TensorArray]) -> tuple[tf.Tensor, list]:
-        results = block(slice(i * size, (i + 1) * size))
-        return i + 1, [array.write(i, x) for array, x in zip(arrays, results, strict=True)]
+        return i + 1, [array.write(i, x) for array, x in zip(arrays, block(i), strict=True)]
 
     empty = [
         tf.TensorArray(spec.dtype, blocks, element_shape=spec.shape, infer_shape=False)
