@@ -117,8 +117,10 @@ def _pool(table: tf.Tensor, bags: Bags, weights: tf.Tensor | None, device: str) 
     alone = tf.distribute.get_strategy().num_replicas_in_sync == 1
     single = alone and bags.members is None and bags.ids.shape[1] == 1
 
+    results: list[tf.Tensor | None] = [None]
+
     @tf.custom_gradient
-    def pool(table: tf.Tensor, *weights: tf.Tensor) -> tuple[tf.Tensor, Callable[..., Any]]:
+    def pool(table: tf.Tensor, *weights: tf.Tensor) -> tuple[list, Callable[..., Any]]:
         def gradient(of_sums: Any) -> list[Any]:
             of_sums = tf.ensure_shape(tf.convert_to_tensor(of_sums), shape)
             values = tf.cast(of_sums, table.dtype)
@@ -140,11 +142,15 @@ def _pool(table: tf.Tensor, bags: Bags, weights: tf.Tensor | None, device: str) 
         if on_cpu and bags.members is None:
             total = fused_lookups.replaceable(total, rows, bags.ids, factors)
         total.set_shape(shape)
-        return total, _owned_by(total, gradient)
+        results[0] = total
+        return results, _owned_by(total, gradient)
 
     shape = [None if tf.is_tensor(bags.count) else bags.count, table.shape[1]]
     with beside_the_table():
-        return pool(table) if weights is None else pool(table, weights)
+        (pooled,) = pool(table) if weights is None else pool(table, weights)
+    # TensorFlow 2.20 keeps this list for ever, and through it would keep the graph and its tables.
+    results[0] = None
+    return pooled
 
 
 def _owned_by(result: tf.Tensor, gradient: Callable[[Any], Any]) -> Callable[[Any], Any]:
