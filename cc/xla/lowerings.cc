@@ -190,7 +190,10 @@ class CheckedCountLowering : public Lowering {
     }
     xla::XlaBuilder* builder = call.context->builder();
     if (call.target == nullptr) {
-      const xla::XlaOp all = xla::Tuple(builder, call.inputs);
+      // In TensorFlow 2.20, no dynamic dimension can pass a barrier.
+      hlo::Inputs padded = call.inputs;
+      for (xla::XlaOp& input : padded) input = hlo::Padded(input);
+      const xla::XlaOp all = xla::Tuple(builder, padded);
       call.context->SetOutput(
           0, xla::GetTupleElement(xla::OptimizationBarrier(all), 0));
       return absl::OkStatus();
