@@ -12,6 +12,7 @@ from support import address, assert_close, normal, values_of, variable
 from tf_fused_optimizers._bags import sums
 from tf_fused_optimizers._engine import slow_tables
 from tf_fused_optimizers._library import library
+from tf_fused_optimizers._versions import minor
 
 ROWS, WIDTH, BATCH, LENGTH = 23, 4, 5, 7
 IDS = np.random.default_rng(0).integers(0, ROWS, (2, BATCH, LENGTH))
@@ -28,8 +29,10 @@ def weights_of(ids):
 
 
 def masked_mean(table, ids):
-    pooled = keras.layers.GlobalAveragePooling1D()(looked_up(table, ids), mask=ids > 0)
-    return tf.where(tf.math.is_nan(pooled), 0.0, pooled)  # The empty bag's gradient is NaN.
+    # An empty bag's gradient is NaN, which only Keras 3.15 and later keep from the table.
+    mask = (ids > 0) | ((tf.range(LENGTH) == 0) & (minor(keras.__version__) < (3, 15)))
+    pooled = keras.layers.GlobalAveragePooling1D()(looked_up(table, ids), mask=mask)
+    return tf.where(tf.math.is_nan(pooled), 0.0, pooled)
 
 
 def weighted_sum(table, ids, weights):
