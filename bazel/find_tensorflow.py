@@ -60,8 +60,9 @@ def _folders() -> list[Path]:
     return [Path(folder).absolute() for folder in (*sys.path, *user, *site.getsitepackages())]
 
 
-def is_installed(distribution: str) -> bool:
-    return any(metadata.distributions(name=distribution, path=list(map(str, _folders()))))
+def installed_version(distribution: str) -> str | None:
+    found = metadata.distributions(name=distribution, path=list(map(str, _folders())))
+    return next((each.version for each in found), None)
 
 
 def find() -> TensorFlow | None:

@@ -79,13 +79,21 @@ def obstacle(tensorflow: TensorFlow | None) -> str | None:
 def requirements(tensorflow: TensorFlow | None, portable: bool) -> list[str]:
     """A requirement on one distribution would overwrite the files of its namesake."""
     wanted = ["numpy"]
-    if not find_tensorflow.is_installed("keras-nightly"):
-        wanted.append(VERSIONS.KERAS_REQUIREMENT)
+    if not find_tensorflow.installed_version("keras-nightly"):
+        wanted.append(keras_3(tensorflow))
     if not portable:
         wanted.append(tensorflow.requirement if tensorflow else NEWEST_REQUIREMENT)
     elif tensorflow is None and may_fetch_tensorflow():
         wanted.append(f"tensorflow>={VERSIONS.text(VERSIONS.OLDEST_PORTABLE)}")
     return wanted
+
+
+def keras_3(tensorflow: TensorFlow | None) -> str:
+    """pip would upgrade an old Keras to one that does not work with an old NumPy."""
+    numpy = find_tensorflow.installed_version("numpy")
+    if tensorflow and numpy and VERSIONS.minor(numpy) < (2, 0):
+        return f"{VERSIONS.KERAS_REQUIREMENT},<{VERSIONS.text(VERSIONS.TOO_NEW_KERAS_FOR_NUMPY_1)}"
+    return VERSIONS.KERAS_REQUIREMENT
 
 
 def keras_2(tensorflow: TensorFlow | None) -> list[str]:

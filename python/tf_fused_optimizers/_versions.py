@@ -13,6 +13,8 @@ OLDEST_COMPILED = (2, 17)
 OLDEST_WITH_XLA = (2, 20)
 NEWEST_COMPILED = (2, 22)
 OLDEST_KERAS, TOO_NEW_KERAS = (3, 12), (4, 0)
+# From this Keras on, saving a model fails with NumPy 1, which TensorFlow before 2.18 needs.
+TOO_NEW_KERAS_FOR_NUMPY_1 = (3, 16)
 
 
 def minor(version: str) -> tuple[int, ...]:

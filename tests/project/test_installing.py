@@ -140,6 +140,13 @@ def test_without_the_means_to_compile_the_install_stops(install, setup, monkeypa
         refused_but_portable(setup, f"need Linux, and this is {system}")
 
 
+@pytest.mark.parametrize(("numpy", "keras"), [("1.26.4", f"{KERAS},<3.16"), ("2.0.2", KERAS)])
+def test_keras_is_one_that_can_save_with_the_environments_numpy(install, setup, numpy, keras):
+    install("tensorflow", "2.18.0")
+    install("numpy", numpy, "numpy")
+    assert keras in setup().required
+
+
 def test_keras_is_not_replaced_where_that_would_break_something(install, setup):
     install("keras-nightly", "3.17.0.dev1", "keras")
     assert KERAS not in setup().required
