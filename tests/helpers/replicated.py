@@ -71,7 +71,11 @@ def on_the_cpu(traced, replicas):
         ]
         return add(name, "Pack", parts, T=dtype, N=count)
 
+    # XLA in TensorFlow 2.20 refuses a placeholder even if nothing reads it, so none is imported.
+    placeholders = {x.op.name for x in traced.inputs}
     for node in definition.node:
+        if node.name in placeholders:
+            continue
         if MARK not in node.attr:
             if not any(x.startswith("^") for x in node.input) and not node.op.startswith("TPU"):
                 unrolled.node.append(node)
@@ -85,11 +89,13 @@ def on_the_cpu(traced, replicas):
             else:
                 public = {key: value for key, value in node.attr.items() if key[0] != "_"}
                 add(name, node.op, [seen_by(replica, edge) for edge in node.input], **public)
+    used = {edge for node in unrolled.node for edge in node.input}
 
     @tf.function(jit_compile=True, autograph=False)
     def run(arguments):
         given = [*tf.nest.flatten(arguments), *traced.captured_inputs]
-        inputs = {x.name: tf.identity(y) for x, y in zip(traced.inputs, given, strict=True)}
+        pairs = zip(traced.inputs, given, strict=True)
+        inputs = {x.name: tf.identity(y) for x, y in pairs if x.op.name in used}
         tf.graph_util.import_graph_def(unrolled, inputs)
 
     return run
