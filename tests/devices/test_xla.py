@@ -179,7 +179,8 @@ def test_plain_hlo_scatters_lazy_rows_in_place(name):
     assert "tfo_" not in hlo
     kinds = instructions(hlo, {(ROWS, 24)})
     assert "scatter" in kinds
-    assert kinds <= {"parameter", "get-tuple-element", "scatter", "fusion"}
+    # `kinds` also has what a fusion or a call consists of. TensorFlow 2.20 calls each scatter.
+    assert kinds <= {"parameter", "get-tuple-element", "scatter", "fusion", "call"}
 
 
 def test_a_new_rate_or_a_sync_step_never_recompiles(tmp_path):
