@@ -13,6 +13,7 @@ from oracle import Oracle, Training
 from resuming import FORMATS
 from routes import COMPILED_PORTABLE, CUSTOM_CALL, FUSED, PLAIN_HLO, PORTABLE, UPKEEP_OPS
 from support import address, as_tensors, assert_close, assert_same_bits, normal, values_of, variable
+from tensorflow.compiler.xla.service import hlo_pb2
 from tf_fused_optimizers._library import library
 
 pytestmark = pytest.mark.gpu
@@ -139,8 +140,26 @@ def test_xla_copies_no_table(route, features):
         optimizer.apply([tf.IndexedSlices(tf.gather(table, ids), ids)], [table])
 
     with route.taken():
-        hlo = step.experimental_get_compiler_ir(tf.range(5))(stage="optimized_hlo")
-    assert "f32[1009,8]" in hlo and not re.findall(r"\S+ = f(?:32|64)\[1009\S* copy\(", hlo)
+        compiled = step.experimental_get_compiler_ir(tf.range(5))
+        hlo = compiled(stage="optimized_hlo")
+        proto = hlo_pb2.HloProto.FromString(compiled(stage="optimized_hlo_proto_serialized"))
+    assert "f32[1009,8]" in hlo
+    copying = [part for part in hlo.split("\n\n") if re.search(r"= \w+\[1009\S* copy\(", part)]
+    if "gradient_accumulation_steps" in features and tf.__version__.startswith(("2.20.", "2.21.")):
+        # An older XLA leaves copies in the branch that makes no update. That branch changes
+        # nothing, and every table lies in a variable's buffer, so each is copied onto itself.
+        for part in copying:
+            kinds = set(re.findall(r" ([a-z-]+)\(", part))
+            assert kinds == {"parameter", "get-tuple-element", "copy", "tuple"}
+        in_a_variable = [
+            allocation.is_entry_computation_parameter
+            for allocation in proto.buffer_assignment.buffer_allocations
+            for buffer in allocation.assigned
+            if buffer.size and buffer.size % 1009 == 0
+        ]
+        assert in_a_variable and all(in_a_variable)
+    else:
+        assert not copying
 
 
 def test_a_lookahead_that_syncs_after_the_rules_step(route):
