@@ -27,6 +27,8 @@ XLA_FFI_Error* Free(XLA_FFI_DeviceMemory_Free_Args* args) {
 }
 
 XLA_FFI_Error* Handle(XLA_FFI_CallFrame* frame) {
+  // TensorFlow 2.20 asks for the metadata with a frame that has no API.
+  if (!frame->api) return gpu_handler(frame);
   XLA_FFI_Api api = *frame->api;
   api.XLA_FFI_Stream_Get = GetStream;
   api.XLA_FFI_DeviceMemory_Allocate = Allocate;
