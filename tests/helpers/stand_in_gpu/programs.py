@@ -2,12 +2,14 @@
 
 import functools
 from typing import NamedTuple
+from unittest import mock
 
 import keras
 import numpy as np
 import tensorflow as tf
 import tf_fused_optimizers as tfo
 import tf_keras
+from tensorflow.python.data.ops import optional_ops
 
 from . import machine
 
@@ -164,7 +166,9 @@ def fit(case, idle=False):
     with tf.device("CPU"):
         data = tf.data.Dataset.from_tensors(batch).unbatch().repeat(4).batch(len(ids))
     machine.take_compiled_hlo()
-    model.fit(data, steps_per_epoch=4, shuffle=False, verbose=0, callbacks=[Watcher()])
+    # Keras 3.13 reads from the GPU whether the step had data, and would get the flag as its answer.
+    with mock.patch.object(optional_ops._OptionalImpl, "has_value", return_value=True):
+        model.fit(data, steps_per_epoch=4, shuffle=False, verbose=0, callbacks=[Watcher()])
     return Run(steps[2:], [compute_stream(0)], machine.take_compiled_hlo())
 
 
