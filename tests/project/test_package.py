@@ -1,6 +1,7 @@
 """What is installed."""
 
 import importlib.util
+import re
 import subprocess
 from pathlib import Path
 
@@ -33,7 +34,9 @@ def test_a_library_exports_only_what_it_must(name):
 
 @pytest.mark.parametrize("name", EXPORTS)
 def test_a_library_takes_nothing_from_tensorflow_that_tensorflow_cpu_lacks(name):
-    taken = {symbol for symbol in symbols(name, "--undefined-only") if "@tensorflow" in symbol}
+    # The system's symbols have versions. TensorFlow's have its name as theirs, or in 2.20 none.
+    others = re.compile(r"@(?!tensorflow)|^Tfo|^_?Py|^_ITM_|^__gmon_start__")
+    taken = {symbol for symbol in symbols(name, "--undefined-only") if not others.search(symbol)}
     assert bool(taken) == (name in ("_ops", "_xla"))
     assert not {s for s in taken if s.startswith(("_ZNSt", "_ZNKSt", "_ZSt", "XLA_FFI"))}
 
