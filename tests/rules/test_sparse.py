@@ -255,6 +255,7 @@ def test_no_tensor_in_a_fused_fit_step_has_the_tables_size(feature, lazy):
     assert "ResourceSparseApplyLAMB" in types and not types & {"If", "StatelessIf"}
 
 
+@pytest.mark.skipif(not hasattr(keras.optimizers, "MultiOptimizer"), reason="This Keras has none.")
 @pytest.mark.parametrize("name", REPRESENTATIVES)
 @pytest.mark.quick_cases(1)
 def test_kerass_own_multi_optimizer_takes_our_rules(route, name, tmp_path):

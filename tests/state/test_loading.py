@@ -278,7 +278,12 @@ def test_a_wider_head_starts_afresh(tmp_path, names, build):
     [
         KerasLossScale,
         lambda inner: KerasLossScale(tfo.Lookahead(inner)),
-        lambda inner: keras.optimizers.MultiOptimizer(keras.optimizers.OptimizerMap(inner)),
+        pytest.param(
+            lambda inner: keras.optimizers.MultiOptimizer(keras.optimizers.OptimizerMap(inner)),
+            marks=pytest.mark.skipif(
+                not hasattr(keras.optimizers, "MultiOptimizer"), reason="This Keras has none."
+            ),
+        ),
     ],
 )
 def test_a_layer_frozen_before_saving_inside_a_wrapper_of_keras(tmp_path, wrap):
