@@ -327,7 +327,8 @@ def test_nothing_of_another_rule_is_loaded(tmp_path, other, wrap, form, build):
     source, model = step(stack(wrap(other(0.5)))), stack(wrap(tfo.Adam()), build=build)
     with pytest.warns(UserWarning) as caught:
         load_into(model, saved(source, tmp_path, form))
-    (message,) = [str(w.message) for w in caught if "Skipping" not in str(w.message)]
+    told = [str(w.message) for w in caught if issubclass(w.category, UserWarning)]
+    (message,) = [text for text in told if "Skipping" not in text]
     assert "no AdamW state" in message and ("LAMB" if other is tfo.LAMB else "Keras's") in message
     assert_same_bits(model.weights, source.get_weights())
     assert all(map(is_fresh, slots_by_weight(model).values()))
