@@ -273,6 +273,19 @@ def test_a_wider_head_starts_afresh(tmp_path, names, build):
         assert_own_state(model, source, fresh=[4, 5])
 
 
+@pytest.mark.parametrize("nested", [False, True])
+def test_a_sequential_model_with_constant_weights_resumes_quietly(tmp_path, nested):
+    """Keras 3.13 loads it without its name in the paths, and such weights identify nothing."""
+    inputs = keras.Input(X.shape[1:])
+    source = keras.Sequential([inputs, keras.layers.Dense(1, kernel_initializer="ones")])
+    if nested:
+        source = keras.Model(inputs, keras.layers.Dense(2)(source(inputs)))
+    source.compile(tfo.Adam(), "mse")
+    source.optimizer.apply(list(map(tf.ones_like, source.weights)), source.weights)
+    model = keras.saving.load_model(saved(source, tmp_path, "keras"))
+    assert_same_bits(model.optimizer.variables, values_of(source.optimizer.variables))
+
+
 @pytest.mark.parametrize(
     "wrap",
     [

@@ -3,7 +3,7 @@
 import collections
 import hashlib
 import re
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -87,8 +87,9 @@ class _Evidence:
         self._our_prints = [v.fingerprint for v in ours]
         self._saved_prints = [v.fingerprint for v in saved]
         self._weights_loaded = weights_loaded
-        # Keras numbers the names of layers anew for each model that a process makes.
-        self._renumbered = _without_numbers(self.our_paths) == _without_numbers(self.saved_paths)
+        self._renumbered = len(ours) == len(saved) and all(
+            map(_alike, self.our_paths, self.saved_paths)
+        )
         self.by_path = _equal_and_unique(self.our_paths, self.saved_paths)
         by_weights = _equal_and_unique(self._our_prints, self._saved_prints)
         self.known = _with_rest_of_layer(by_weights, self.our_paths, self.saved_paths)
@@ -156,5 +157,11 @@ def _rest(guess: Pairs, known: Pairs) -> Pairs:
     return {i: j for i, j in guess.items() if i not in known and j not in taken}
 
 
-def _without_numbers(paths: Iterable[str]) -> list[str]:
-    return [re.sub(r"_\d+(?=[/:]|$)", "", path) for path in paths]
+def _alike(ours: str, saved: str) -> bool:
+    """Whether two paths differ only as those of one model can.
+
+    Keras numbers the names of layers anew for each model that a process makes, and Keras 3.13 loads
+    a Sequential's layers without the scopes around them.
+    """
+    short, long = sorted((re.sub(r"_\d+(?=[/:]|$)", "", path) for path in (ours, saved)), key=len)
+    return short == long or ("/" in short and long.endswith(f"/{short}"))
