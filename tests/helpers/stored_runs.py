@@ -12,6 +12,7 @@ import keras
 import linear
 import numpy as np
 import resuming
+import stored_models
 import tensorflow as tf
 import tf_fused_optimizers as tfo
 import tf_keras
@@ -63,9 +64,9 @@ def new_model(name):
 
 def load(name, path):
     if path.endswith("keras"):
-        return keras.saving.load_model(path)
+        return stored_models.load_model(path)
     if name in LEGACY_RUNS and path.endswith("h5"):
-        return tf_keras.models.load_model(path, {"loss": linear.loss})
+        return stored_models.load_model(path, {"loss": linear.loss})
     model = new_model(name)
     if path.endswith("checkpoint"):
         tf.train.Checkpoint(model=model).read(path).expect_partial()

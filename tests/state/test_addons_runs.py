@@ -2,6 +2,7 @@
 
 import addons_runs
 import pytest
+import stored_models
 import tf_keras
 from addons_runs import ADDONS, SAVED_AFTER, STORED, Run, checkpoint_of
 from places import DATA
@@ -145,7 +146,7 @@ def test_what_the_files_of_addons_multi_optimizer_lack_is_told(caplog):
 def resume(name, path):
     run = Run(name)
     if path.suffix == ".h5":
-        model = tf_keras.models.load_model(path)
+        model = stored_models.load_model(path)
     else:
         model = run.model()
         checkpoint_of(model).read(str(path)).expect_partial()

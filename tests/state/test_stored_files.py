@@ -6,6 +6,7 @@ import keras
 import linear
 import numpy as np
 import pytest
+import stored_models
 import stored_runs
 import tensorflow as tf
 import tf_fused_optimizers as tfo
@@ -23,7 +24,9 @@ FOLDER = DATA / "format_1"
 @pytest.mark.parametrize("name", ["RectifiedAdam", "Adafactor", "Adam", "Ranger", "LossScale"])
 def test_training_goes_on_as_it_did(name, form):
     """Each was saved after four batches, and `.npz` has the weights after four more."""
-    model = train(load(str(FOLDER / f"{name}.{form}"), MAKERS[name]()), range(4, 8))
+    path = str(FOLDER / f"{name}.{form}")
+    model = stored_models.load_model(path) if form == "keras" else load(path, MAKERS[name]())
+    train(model, range(4, 8))
     # Another processor rounds the forward and backward passes differently.
     assert_close(model.weights, list(np.load(FOLDER / f"{name}.npz").values()), 1e-4)
 
@@ -36,7 +39,7 @@ def test_a_run_of_the_legacy_classes_goes_on(name, form):
     model, examples = linear.model(tf_keras), linear.data(8)
     wanted = linear.expected(name, linear.weights(model), examples, **options)
     if form == "h5":
-        model = tf_keras.models.load_model(path, {"loss": linear.loss})
+        model = stored_models.load_model(path, {"loss": linear.loss})
     else:
         model.compile(getattr(tfo.legacy, name)(linear.RATE, **options), linear.loss)
         tf.train.Checkpoint(model=model).read(path).expect_partial()
