@@ -122,11 +122,17 @@ def _model(keras, case):
     """With no matrix product, for which there is no cuBLAS."""
     feature = case.feature
 
+    class Constraint(keras.constraints.Constraint):
+        def __call__(self, w):
+            return feature.constraint(w)
+
     class Scale(keras.layers.Layer):
         def __init__(self, shape, name):
             super().__init__(name=name, dtype=feature.dtype)
+            # Keras 3.13 takes no plain function as a constraint.
+            constraint = feature.constraint and Constraint()
             self.w = self.add_weight(
-                name=name, shape=shape, initializer="ones", constraint=feature.constraint
+                name=name, shape=shape, initializer="ones", constraint=constraint
             )
 
         def call(self, x):
