@@ -47,6 +47,11 @@ def test_a_run_of_the_legacy_classes_goes_on(name, form):
     linear.assert_weights(linear.weights(model), wanted)
 
 
+def assert_recorded_outcome(found, name):
+    for actual, wanted in zip(found, np.load(FOLDER / f"{name}.npz").values(), strict=True):
+        assert error(actual, wanted) < 5e-6
+
+
 @pytest.mark.parametrize(
     ("name", "form"),
     [(name, form) for name in stored_runs.RUNS for form in FORMATS]
@@ -54,8 +59,7 @@ def test_a_run_of_the_legacy_classes_goes_on(name, form):
 )
 def test_each_kind_of_state_resumes_to_the_unbroken_run(name, form):
     found = stored_runs.outcome(stored_runs.load(name, str(FOLDER / f"{name}.{form}")))
-    for actual, wanted in zip(found, np.load(FOLDER / f"{name}.npz").values(), strict=True):
-        assert error(actual, wanted) < 5e-6
+    assert_recorded_outcome(found, name)
 
 
 @pytest.mark.parametrize("name", stored_runs.RUNS)
@@ -64,5 +68,4 @@ def test_a_config_gives_the_optimizer_that_wrote_it(name):
     model = stored_runs.new_model(name)
     model.compile(keras.saving.deserialize_keras_object(config), "mse")
     found = stored_runs.outcome(stored_runs.train(model, stored_runs.BEFORE))
-    for actual, wanted in zip(found, np.load(FOLDER / f"{name}.npz").values(), strict=True):
-        assert error(actual, wanted) < 5e-6
+    assert_recorded_outcome(found, name)
