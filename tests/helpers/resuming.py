@@ -30,17 +30,21 @@ def save(model, path):
     return path
 
 
+def load_into(model, path, **options):
+    if path.endswith("checkpoint"):
+        tf.train.Checkpoint(model=model).read(path).expect_partial()
+    else:
+        model.load_weights(path, **options)
+    return model
+
+
 def load(path, optimizer, build=False):
     if path.endswith("keras"):
         return keras.saving.load_model(path)
     model = small_model(seed=9, optimizer=optimizer)
     if build:
         optimizer.build(model.trainable_variables)
-    if path.endswith("checkpoint"):
-        tf.train.Checkpoint(model=model).read(path).expect_partial()
-    else:
-        model.load_weights(path)
-    return model
+    return load_into(model, path)
 
 
 def state(model):

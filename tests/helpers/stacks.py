@@ -75,14 +75,6 @@ def saved(model, folder, form):
     return save(model, f"{folder}/{next(_seeds)}.{form}")
 
 
-def load_into(model, path, **options):
-    if path.endswith("checkpoint"):
-        tf.train.Checkpoint(model=model).read(path).expect_partial()
-    else:
-        model.load_weights(path, **options)
-    return model
-
-
 def slots_by_weight(model, variables=None):
     """For the position in `model.weights` of each of the optimizer's variables, all its slots."""
     variables = variables or model.trainable_variables

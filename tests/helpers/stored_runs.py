@@ -67,12 +67,7 @@ def load(name, path):
         return stored_models.load_model(path)
     if name in LEGACY_RUNS and path.endswith("h5"):
         return stored_models.load_model(path, {"loss": linear.loss})
-    model = new_model(name)
-    if path.endswith("checkpoint"):
-        tf.train.Checkpoint(model=model).read(path).expect_partial()
-    else:
-        model.load_weights(path)
-    return model
+    return resuming.load_into(new_model(name), path)
 
 
 def train(model, batches):

@@ -14,14 +14,13 @@ import pytest
 import tensorflow as tf
 import tf_fused_optimizers as tfo
 from processes import run_forked
-from resuming import FORMATS
+from resuming import FORMATS, load_into
 from stacks import (
     DEEP,
     X,
     dense_layers,
     is_fresh,
     layers_of,
-    load_into,
     saved,
     slots_by_weight,
     stack,
@@ -541,7 +540,8 @@ def test_state_that_waited_reaches_every_replica(tmp_path):
         halves = [tf.config.LogicalDeviceConfiguration()] * 2
         tf.config.set_logical_device_configuration(*tf.config.list_physical_devices("CPU"), halves)
         import tf_fused_optimizers as tfo
-        from stacks import DEEP, load_into, saved, stack
+        from resuming import load_into
+        from stacks import DEEP, saved, stack
         from support import assert_same_bits
 
         strategy = tf.distribute.MirroredStrategy(["CPU:0", "CPU:1"])

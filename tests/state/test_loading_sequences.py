@@ -7,8 +7,8 @@ import warnings
 import keras
 import pytest
 import tf_fused_optimizers as tfo
-from resuming import FORMATS
-from stacks import is_fresh, layers_of, load_into, saved, slots_by_weight, stack, step
+from resuming import FORMATS, load_into
+from stacks import is_fresh, layers_of, saved, slots_by_weight, stack, step
 
 MAKERS = {
     "Adam": tfo.Adam,

@@ -7,8 +7,8 @@ import keras
 import pytest
 import tensorflow as tf
 import tf_fused_optimizers as tfo
-from resuming import FORMATS, save, state, train
-from stacks import is_fresh, load_into, saved, slots_by_weight, stack, step
+from resuming import FORMATS, load_into, save, state, train
+from stacks import is_fresh, saved, slots_by_weight, stack, step
 from support import assert_same_bits, small_model, values_of
 
 
